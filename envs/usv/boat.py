@@ -1,0 +1,155 @@
+"""One action of a batch of boats: motion, observation, reward and ending, as pure functions.
+
+The batch is the last axis here, so that sums over a scene's few vortices and obstacles vectorise.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from .flow import current
+from .scenes import ABSENT, Scenes
+from .settings import Physics
+from .sonar import sonar_hits
+
+ACTIONS = 9
+
+
+class World(NamedTuple):
+    """B boats and their scenes."""
+
+    pose: Tensor  # [4, B]: x, y, heading, speed
+    goal: Tensor  # [2, B]
+    vortices: Tensor  # [3, V, B]
+    obstacles: Tensor  # [3, O, B]
+    steps: Tensor  # [B]: actions taken in this episode
+    strayed: Tensor  # [B]: has left the map or touched an obstacle in this episode
+
+    @classmethod
+    def at_start(
+        cls, scenes: Scenes, sizes: tuple[int, int], dtype: torch.dtype, device: torch.device
+    ) -> World:
+        """The scenes before the first action, padded to ``sizes`` vortices and obstacles."""
+
+        def batch_last(tensor: Tensor) -> Tensor:
+            return tensor.permute(*reversed(range(tensor.ndim))).to(device, dtype).contiguous()
+
+        def padded(rows: Tensor, size: int) -> Tensor:
+            padding = rows.new_tensor(ABSENT).expand(len(rows), size - rows.shape[1], 3)
+            return batch_last(torch.cat([rows, padding], 1))
+
+        pose = torch.column_stack([scenes.start, scenes.heading, scenes.speed])
+        steps = torch.zeros(len(scenes), dtype=torch.int64, device=device)
+        vortices, obstacles = padded(scenes.vortices, sizes[0]), padded(scenes.obstacles, sizes[1])
+        return cls(
+            batch_last(pose), batch_last(scenes.goal), vortices, obstacles, steps, steps.bool()
+        )
+
+    def take(self, index: Tensor | slice) -> World:
+        return World(*(part[..., index] for part in self))
+
+    def put(self, index: Tensor, other: World) -> World:
+        pairs = zip(self, other, strict=True)
+        return World(*(mine.index_copy(-1, index, theirs) for mine, theirs in pairs))
+
+
+def controls(action: Tensor) -> tuple[Tensor, Tensor]:
+    """An action's throttle and rudder, each -1, 0 or 1. Their magnitudes add up to its energy."""
+    return action // 3 - 1, action % 3 - 1
+
+
+def first_observation(world: World, physics: Physics) -> Tensor:
+    """The observation ``[B, 4 + 2 beams]`` before any action."""
+    return _observe(world, *_velocity(*world.pose.unbind(), world.vortices, physics), physics)
+
+
+def advance(
+    world: World, action: Tensor, physics: Physics, substeps: int, max_steps: int
+) -> tuple[World, dict[str, Tensor]]:
+    """Applies ``action`` ``[B]``. Returns the new world and the entries of a step, ``[B, ...]``."""
+    throttle, rudder = (part.to(world.pose.dtype) for part in controls(action))
+    gain = throttle * (physics.acceleration * physics.dt)
+    turn = rudder * (physics.turn_rate * physics.dt)
+    x, y, heading, speed = world.pose.unbind()
+    track_x, track_y = [], []
+    for _ in range(substeps):
+        vx, vy = _velocity(x, y, heading, speed, world.vortices, physics)
+        x, y = x.add(vx, alpha=physics.dt), y.add(vy, alpha=physics.dt)
+        speed = gain.add(speed, alpha=1 - physics.drag * physics.dt).clamp(0, physics.max_speed)
+        heading = heading + turn
+        track_x.append(x)
+        track_y.append(y)
+    pose = torch.stack([x, y, heading % (2 * math.pi), speed])
+
+    outside, touching, collision = _contacts(
+        torch.stack(track_x), torch.stack(track_y), world.obstacles, physics
+    )
+    strayed = world.strayed | outside.any(0) | touching
+    left = outside[-1] & physics.boundary
+    distance = _length(*(world.goal - pose[:2]).unbind())
+    collision = collision & ~left
+    success = (distance <= physics.goal_radius) & ~collision & ~left
+    terminated = collision | success | left
+    truncated = (world.steps + 1 >= max_steps) & ~terminated
+
+    progress = _length(*(world.goal - world.pose[:2]).unbind()) - distance
+    reward = progress + physics.step_reward
+    reward = reward + collision.to(reward.dtype) * physics.collision_reward
+    reward = reward + success.to(reward.dtype) * physics.goal_reward
+    world = World(pose, world.goal, world.vortices, world.obstacles, world.steps + 1, strayed)
+    return world, {
+        "observation": _observe(world, vx, vy, physics),
+        "pose": pose.T.contiguous(),
+        "reward": reward[:, None],
+        "success": success[:, None],
+        "success_strict": (success & ~strayed)[:, None],
+        "collision": collision[:, None],
+        "terminated": terminated[:, None],
+        "truncated": truncated[:, None],
+        "done": (terminated | truncated)[:, None],
+    }
+
+
+def _velocity(
+    x: Tensor, y: Tensor, heading: Tensor, speed: Tensor, vortices: Tensor, physics: Physics
+) -> tuple[Tensor, Tensor]:
+    """Velocity over ground, in the map's frame."""
+    flow_x, flow_y = current(x, y, vortices, physics)
+    return flow_x.addcmul(speed, heading.cos()), flow_y.addcmul(speed, heading.sin())
+
+
+def _contacts(
+    x: Tensor, y: Tensor, obstacles: Tensor, physics: Physics
+) -> tuple[Tensor, Tensor, Tensor]:
+    """For a track ``[S, B]``: outside the map ``[S, B]``; ever touching ``[B]``; collided ``[B]``."""
+    outside = (torch.minimum(x, y) < 0) | (torch.maximum(x, y) > physics.map_size)
+    centre_x, centre_y, radius = obstacles.unbind()
+    dx, dy = x[:, None] - centre_x, y[:, None] - centre_y
+    squared = torch.addcmul(dx * dx, dy, dy)
+    reach = (radius + physics.boat_radius).square()
+    touching = (squared.amin(0) - reach).amin(0) <= 0
+    # The benchmark tests only where the action ends, and only the obstacle with the nearest centre.
+    last = squared[-1]
+    collision = ((last == last.amin(0)) & (last <= reach)).any(0)
+    return outside, touching, collision
+
+
+def _observe(world: World, vx: Tensor, vy: Tensor, physics: Physics) -> Tensor:
+    x, y, heading, _ = world.pose.unbind()
+    cos, sin = heading.cos(), heading.sin()
+
+    def in_boat_frame(east: Tensor, north: Tensor) -> tuple[Tensor, Tensor]:
+        return east * cos + north * sin, north * cos - east * sin
+
+    centre_x, centre_y, radius = world.obstacles.unbind()
+    hits = sonar_hits(*in_boat_frame(centre_x - x, centre_y - y), radius, physics)
+    goal = in_boat_frame(world.goal[0] - x, world.goal[1] - y)
+    return torch.cat([torch.stack([*in_boat_frame(vx, vy), *goal]).T, hits.flatten(0, 1).T], 1)
+
+
+def _length(x: Tensor, y: Tensor) -> Tensor:
+    return torch.addcmul(x * x, y, y).sqrt()

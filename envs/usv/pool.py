@@ -1,0 +1,83 @@
+"""Fresh scenes for resets, drawn in bulk and following a curriculum."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import torch
+
+from .boat import World
+from .sampling import TorchSource, draw_scenes
+from .settings import Physics, SceneRules, Stage
+
+REFILL = 4096
+
+
+class ScenePool:
+    """Hands out each drawn scene once."""
+
+    def __init__(
+        self,
+        rules: SceneRules,
+        curriculum: Sequence[Stage],
+        dtype: torch.dtype,
+        device: torch.device,
+    ) -> None:
+        self.stages = [(0, rules)] + [
+            (
+                stage.frames,
+                replace(
+                    rules,
+                    vortices=stage.vortices,
+                    obstacles=stage.obstacles,
+                    min_distance=stage.min_distance,
+                ),
+            )
+            for stage in sorted(curriculum, key=lambda stage: stage.frames)
+        ]
+        self.sizes = (
+            max(1, *(stage.vortices for _, stage in self.stages)),
+            max(1, *(stage.obstacles for _, stage in self.stages)),
+        )
+        self.dtype = dtype
+        self.generator = torch.Generator(device)
+        # Unseeded environments differ from each other, and follow torch.manual_seed.
+        self.seed(int(torch.randint(2**62, ())))
+
+    def seed(self, seed: int) -> None:
+        self.generator.manual_seed(seed)
+        self._unused: World | None = None
+        self._stage = 0
+        self._next_refill = 1
+
+    def take(self, count: int, frames: int, physics: Physics) -> World:
+        """``count`` new scenes of the stage that holds after ``frames`` steps."""
+        stage = sum(start <= frames for start, _ in self.stages) - 1
+        if self._unused is None or stage != self._stage or len(self._unused.steps) < count:
+            # Refills grow, so that a user who reseeds at every reset does not pay for a full one.
+            size = max(count, self._next_refill)
+            self._next_refill = min(8 * size, max(REFILL, 2 * count))
+            scenes = draw_scenes(size, TorchSource(self.generator), self.stages[stage][1], physics)
+            self._unused = World.at_start(scenes, self.sizes, self.dtype, self.generator.device)
+            self._stage = stage
+        taken, self._unused = self._unused.take(slice(count)), self._unused.take(slice(count, None))
+        return taken
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "generator": self.generator.get_state(),
+            "device": self.generator.device.type,
+            "unused": self._unused and list(self._unused),
+            "stage": self._stage,
+            "next_refill": self._next_refill,
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        device = self.generator.device
+        if state["device"] == device.type:
+            self.generator.set_state(state["generator"].cpu())
+        else:
+            # Generators of different devices share no state: go on with a stream derived from it.
+            self.generator.manual_seed(hash(tuple(state["generator"].tolist())) % 2**62)
+        self._unused = state["unused"] and World(*(part.to(device) for part in state["unused"]))
+        self._stage, self._next_refill = state["stage"], state["next_refill"]

@@ -1,0 +1,36 @@
+"""Distributional and risk-sensitive reinforcement learning for TorchRL."""
+
+from ._lazy import lazy_exports
+
+__getattr__, __all__ = lazy_exports(
+    __name__,
+    {
+        "functional": ["AdaptiveCVaR", "CPW", "CVaR", "Mean", "RadiusSchedule", "Wang"],
+        "modules": [
+            "CategoricalActor",
+            "CategoricalHead",
+            "EpsilonGreedy",
+            "FixedQuantileHead",
+            "GridFractions",
+            "ImplicitQuantileHead",
+            "ObservationEncoder",
+            "QuantileActor",
+            "QuantileCritic",
+            "StratifiedFractions",
+            "UniformFractions",
+            "ValueNetwork",
+        ],
+        "objectives": [
+            "ActorAction",
+            "CategoricalLoss",
+            "ExpectedValueLoss",
+            "Greedy",
+            "Munchausen",
+            "QuantileTDEstimator",
+            "RQIQNLoss",
+            "ScheduleHook",
+        ],
+        "data": ["FrameStorage", "NStep", "PrioritySampler"],
+        "training.api": ["evaluate", "load_policy", "resume", "train"],
+    },
+)

@@ -1,0 +1,27 @@
+"""Range checks whose errors name the setting. Every one refuses NaN."""
+
+import math
+from collections.abc import Collection
+
+
+def at_least(low: float, **values: float | None) -> None:
+    within(low, math.inf, **values)
+
+
+def positive(**values: float | None) -> None:
+    for name, value in values.items():
+        if value is not None and not 0 < value < math.inf:
+            raise ValueError(f"{name} must be a finite number above 0, not {value}")
+
+
+def within(low: float, high: float, **values: float | None) -> None:
+    for name, value in values.items():
+        if value is not None and not (low <= value <= high and math.isfinite(value)):
+            allowed = f"at least {low:,}" if high == math.inf else f"from {low:,} to {high:,}"
+            raise ValueError(f"{name} must be {allowed}, not {value}")
+
+
+def one_of(choices: Collection[str], **values: str | None) -> None:
+    for name, value in values.items():
+        if value is not None and value not in choices:
+            raise ValueError(f"{name} must be one of {', '.join(choices)}, not {value!r}")

@@ -1,0 +1,98 @@
+"""Exact n-step transitions.
+
+TorchRL's ``MultiStep`` leaves the ending flags at their first step, so that targets bootstrap past
+a termination, and does not save the steps that it holds back.
+"""
+
+from typing import Any
+
+import torch
+from tensordict import NestedKey, TensorDict, TensorDictBase
+
+from torchrl_rqiqn._checks import within
+
+MAX_STEPS = 100
+
+
+def n_step_transitions(
+    batch: TensorDictBase,
+    n: int,
+    gamma: float,
+    reward_key: NestedKey = "reward",
+    done_key: NestedKey = "done",
+) -> TensorDictBase:
+    """Gives each step of ``batch`` ``[..., T]`` the ``"next"`` entries of up to ``n`` steps later.
+
+    A window stops at an episode's end, at a change of the collector's trajectory id, and at the
+    batch's end. The reward becomes the window's discounted sum; ``"steps_to_next_obs"`` ``[..., T]``
+    is its length, and ``"gamma"`` the discount after it.
+
+    Example:
+        >>> ends = torch.tensor([[False], [False], [True]])
+        >>> batch = TensorDict({"next": {"reward": torch.ones(3, 1), "done": ends}}, [3])
+        >>> n_step_transitions(batch, 3, gamma=0.5)["next", "reward"].flatten()
+        tensor([1.7500, 1.5000, 1.0000])
+    """
+    after = batch.get("next")
+    reward = after[reward_key].reshape(-1)
+    stop = after[done_key].reshape(batch.shape).clone()
+    stop[..., -1] = True
+    ids = batch.get(("collector", "traj_ids"), None)
+    if ids is not None:
+        stop[..., :-1] |= ids[..., :-1] != ids[..., 1:]
+    goes_on = ~stop.reshape(-1)
+
+    first = last = torch.arange(len(reward), device=reward.device)
+    total = reward
+    for step in range(1, n):
+        extended = goes_on[last]
+        last = last + extended
+        total = total + torch.where(extended, gamma**step * reward[last], 0)
+    steps = (last - first + 1).view(batch.shape)
+    after = after.reshape(-1)[last].reshape(batch.shape)
+    after.set(reward_key, total.view_as(after[reward_key]))
+    return batch.copy().set("next", after).update({"steps_to_next_obs": steps, "gamma": gamma**steps})
+
+
+class NStep:
+    """Turns a collector's successive batches ``[..., T]`` into n-step transitions.
+
+    Call it on each batch before flattening it, or pass it to a collector as ``postproc``. It holds
+    back the last ``n - 1`` steps until their windows are whole, so the first result is that much
+    shorter than its input.
+
+    Args:
+        gamma: the discount; the losses refuse one that differs from theirs.
+        keys: ``reward_key`` and ``done_key``, if they are not the usual ones.
+    """
+
+    def __init__(self, n: int, gamma: float, **keys: NestedKey) -> None:
+        within(1, MAX_STEPS, n_step=n)
+        within(0, 1, gamma=gamma)
+        self.n, self.gamma, self.keys = n, gamma, keys
+        self._pending: TensorDictBase | None = None
+
+    def __call__(self, batch: TensorDictBase) -> TensorDictBase:
+        if self.n == 1:
+            return batch
+        if self._pending is not None:
+            pending = self._pending.to(batch.device) if batch.device else self._pending
+            batch = torch.cat([pending, batch], -1)
+        ready = max(batch.shape[-1] - (self.n - 1), 0)
+        self._pending = batch[..., ready:].clone()
+        return n_step_transitions(batch, self.n, self.gamma, **self.keys)[..., :ready]
+
+    def flush(self) -> TensorDictBase | None:
+        """The steps held back, with shorter windows, as if every open episode were truncated."""
+        pending, self._pending = self._pending, None
+        if pending is None:
+            return None
+        return n_step_transitions(pending, self.n, self.gamma, **self.keys)
+
+    def state_dict(self) -> dict[str, Any]:
+        if self._pending is None:
+            return {}
+        return {"pending": self._pending.to_dict(), "shape": list(self._pending.shape)}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._pending = TensorDict(state["pending"], state["shape"]) if state else None

@@ -1,0 +1,28 @@
+"""Networks, fraction samplers and policies."""
+
+from .actor import CategoricalActor, QuantileActor, QuantileCritic, QuantileModule
+from .encoders import ImageEncoder, ObservationEncoder, mlp
+from .exploration import EpsilonGreedy, NoisyLinear
+from .fractions import FractionSampler, GridFractions, StratifiedFractions, UniformFractions
+from .heads import CategoricalHead, FixedQuantileHead, ImplicitQuantileHead, ValueHead, ValueNetwork
+
+__all__ = [
+    "CategoricalActor",
+    "CategoricalHead",
+    "EpsilonGreedy",
+    "FixedQuantileHead",
+    "FractionSampler",
+    "GridFractions",
+    "ImageEncoder",
+    "ImplicitQuantileHead",
+    "NoisyLinear",
+    "ObservationEncoder",
+    "QuantileActor",
+    "QuantileCritic",
+    "QuantileModule",
+    "StratifiedFractions",
+    "UniformFractions",
+    "ValueHead",
+    "ValueNetwork",
+    "mlp",
+]

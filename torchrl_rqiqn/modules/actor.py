@@ -1,0 +1,232 @@
+"""Modules that read a quantile network through a risk measure."""
+
+from collections.abc import Sequence
+
+import torch
+from tensordict import NestedKey, TensorDictBase
+from tensordict.nn import TensorDictModuleBase, dispatch
+from torch import Tensor, nn
+from torchrl.data import TensorSpec
+from torchrl.envs import ExplorationType, exploration_type
+
+from torchrl_rqiqn.functional import Mean, RiskMeasure, categorical_quantiles, pick_action
+
+from .actions import ActionCodec, mask_values
+from .fractions import FractionSampler, as_sampler
+
+_DROPOUT = (nn.Dropout, nn.Dropout1d, nn.Dropout2d, nn.Dropout3d, nn.AlphaDropout)
+
+
+class QuantileModule(TensorDictModuleBase):
+    """What actors and critics share: a quantile network, a risk measure and K fractions.
+
+    A quantile network is any TensorDict module that reads its observation keys and ``"tau"``
+    ``[..., T]``, and writes ``"quantiles"`` ``[..., T, actions]``.
+    """
+
+    def __init__(
+        self,
+        network: TensorDictModuleBase,
+        risk: RiskMeasure | None,
+        fractions: FractionSampler | int,
+        action_key: NestedKey,
+    ) -> None:
+        super().__init__()
+        self.network, self.action_key = network, action_key
+        self.fractions = as_sampler(fractions)
+        self.risk = risk or Mean()
+        self._mode_dependent = tuple(
+            module
+            for module in network.modules()
+            if hasattr(module, "running_mean") or isinstance(module, _DROPOUT)
+        )
+
+    @property
+    def in_keys(self) -> list[NestedKey]:
+        return [key for key in self.network.in_keys if key != "tau"] + list(self.risk.in_keys)
+
+    def like(self, tensordict: TensorDictBase) -> Tensor:
+        """A tensor with the dtype and device that fractions need."""
+        for parameter in self.network.parameters():
+            return parameter
+        return torch.empty(0, device=tensordict.device)
+
+    def run(self, tensordict: TensorDictBase, tau: Tensor, learn: bool = False) -> TensorDictBase:
+        """The network's outputs at ``tau``, in a shallow copy of ``tensordict``.
+
+        Unless ``learn`` is set, batch normalisation and dropout are in evaluation mode.
+        """
+        inputs = tensordict.copy().set("tau", tau.expand(*tensordict.batch_size, -1))
+        paused = [] if learn else [module for module in self._mode_dependent if module.training]
+        for module in paused:
+            module.training = False
+        try:
+            return self.network(inputs)
+        finally:
+            for module in paused:
+                module.training = True
+
+    def quantiles(self, tensordict: TensorDictBase, tau: Tensor, learn: bool = False) -> Tensor:
+        """``[..., T, actions]`` at ``tau``, which is ``[..., T]`` or ``[T]``. No risk is applied."""
+        quantiles = self.run(tensordict, tau, learn).get("quantiles")
+        expected = (*tensordict.batch_size, tau.shape[-1])
+        if quantiles.shape[:-1] != expected:
+            raise ValueError(
+                f"the network wrote quantiles of shape {list(quantiles.shape)}; for this batch and "
+                f"{tau.shape[-1]} fractions they must be {[*expected, 'actions']}"
+            )
+        return quantiles
+
+    def risk_fractions(self, tensordict: TensorDictBase) -> Tensor:
+        """K distorted fractions: drawn while exploring, and the grid otherwise."""
+        like = self.like(tensordict)
+        if self.training and exploration_type() == ExplorationType.RANDOM:
+            tau = self.fractions.sample(tensordict.batch_size, like)
+        else:
+            tau = self.fractions.grid(like)
+        entries = [tensordict[key].reshape(*tensordict.batch_size, -1) for key in self.risk.in_keys]
+        return self.risk(tau, *entries)
+
+    def taken(self, quantiles: Tensor, action: Tensor) -> Tensor:
+        """The quantiles ``[..., T]`` of the action that was taken."""
+        raise NotImplementedError
+
+
+class QuantileActor(QuantileModule):
+    """Picks the allowed action with the best risk-adjusted value.
+
+    It writes ``"action"``, ``"action_value"`` ``[..., actions]``, and the ``"quantiles"``
+    ``[..., K, actions]`` whose mean that is. Fractions are random only under
+    ``ExplorationType.RANDOM`` in training mode; otherwise the actor is deterministic.
+
+    Args:
+        network: a quantile network.
+        spec: the environment's action spec: categorical or one-hot, batched or not.
+        risk: the mean by default. The attribute can be replaced at any time.
+        fractions: K, or a sampler.
+        action_mask_key: a boolean entry ``[..., actions]``, obeyed wherever it is present.
+
+    Example:
+        >>> from torchrl_rqiqn import CVaR, ImplicitQuantileHead, ValueNetwork
+        >>> from torchrl_rqiqn.envs.usv import USVEnv
+        >>> env = USVEnv(num_envs=4)
+        >>> network = ValueNetwork(nn.Linear(26, 64), ImplicitQuantileHead(64, actions=9))
+        >>> actor = QuantileActor(network, spec=env.action_spec, risk=CVaR(0.5))
+        >>> actor(env.reset())["quantiles"].shape
+        torch.Size([4, 32, 9])
+    """
+
+    def __init__(
+        self,
+        network: TensorDictModuleBase,
+        spec: TensorSpec,
+        risk: RiskMeasure | None = None,
+        fractions: FractionSampler | int = 32,
+        *,
+        action_key: NestedKey = "action",
+        action_mask_key: NestedKey = "action_mask",
+    ) -> None:
+        super().__init__(network, risk, fractions, action_key)
+        self.codec, self.action_mask_key = ActionCodec(spec, action_key), action_mask_key
+        self._state_keys = _recurrent_keys(network.out_keys)
+        self.out_keys = [action_key, "action_value", "quantiles", *self._state_keys]
+
+    def mask(self, tensordict: TensorDictBase) -> Tensor | None:
+        return tensordict.get(self.action_mask_key, None)
+
+    def best(self, tensordict: TensorDictBase, values: Tensor) -> Tensor:
+        """The index ``[...]`` of the allowed action with the highest of ``values``."""
+        return mask_values(values, self.mask(tensordict)).argmax(-1)
+
+    def taken(self, quantiles: Tensor, action: Tensor) -> Tensor:
+        return pick_action(quantiles, self.codec.decode(action, quantiles.shape[:-2]))
+
+    def values(self, outputs: TensorDictBase) -> Tensor:
+        """Risk-adjusted values ``[..., actions]``, from the network's outputs at risk fractions."""
+        return outputs.get("quantiles").mean(-2)
+
+    @dispatch
+    def forward(self, tensordict: TensorDictBase) -> TensorDictBase:
+        outputs = self.run(tensordict, self.risk_fractions(tensordict))
+        values = self.values(outputs)
+        if values.shape[-1] != self.codec.count:
+            counts = f"{values.shape[-1]} actions, and the spec {self.codec.count}"
+            raise ValueError(f"the network has {counts}")
+        tensordict.set(self.action_key, self.codec.encode(self.best(tensordict, values)))
+        for key in ("quantiles", *self._state_keys):
+            tensordict.set(key, outputs.get(key))
+        return tensordict.set("action_value", values)
+
+
+class CategoricalActor(QuantileActor):
+    """C51's actor: a :class:`QuantileActor` over a network that writes ``"logits"``.
+
+    Args:
+        network: writes ``"logits"`` ``[..., actions, atoms]``.
+        support: the atoms' values ``[atoms]``, evenly spaced.
+    """
+
+    support: Tensor
+
+    def __init__(
+        self,
+        network: TensorDictModuleBase,
+        spec: TensorSpec,
+        support: Tensor,
+        risk: RiskMeasure | None = None,
+        fractions: FractionSampler | int = 32,
+        **keys: NestedKey,
+    ) -> None:
+        super().__init__(network, spec, risk, fractions, **keys)
+        self.register_buffer("support", support)
+
+    def logits(self, tensordict: TensorDictBase, learn: bool = False) -> Tensor:
+        """``[..., actions, atoms]``."""
+        return super().run(tensordict, self.support[:0], learn).get("logits")
+
+    def run(self, tensordict: TensorDictBase, tau: Tensor, learn: bool = False) -> TensorDictBase:
+        outputs = super().run(tensordict, tau, learn)
+        probabilities = outputs.get("logits").softmax(-1)
+        return outputs.set("quantiles", categorical_quantiles(probabilities, self.support, tau))
+
+    def values(self, outputs: TensorDictBase) -> Tensor:
+        return self.values_of(outputs, outputs.get("logits"), outputs.get("tau"))
+
+    def values_of(self, tensordict: TensorDictBase, logits: Tensor, tau: Tensor | None = None) -> Tensor:
+        """Risk-adjusted values ``[..., actions]``; the mean is exact, with no fractions."""
+        if isinstance(self.risk, Mean):
+            return logits.softmax(-1) @ self.support
+        tau = self.risk_fractions(tensordict) if tau is None else tau
+        return categorical_quantiles(logits.softmax(-1), self.support, tau).mean(-2)
+
+
+class QuantileCritic(QuantileModule):
+    """A critic for continuous actions: writes the risk-adjusted ``"state_action_value"`` ``[..., 1]``.
+
+    Its network reads the action too, and writes ``"quantiles"`` ``[..., T, 1]``. Train it with
+    ``RQIQNLoss(critic, target_rule=ActorAction(policy))``, and the policy to raise its output.
+    """
+
+    def __init__(
+        self,
+        network: TensorDictModuleBase,
+        risk: RiskMeasure | None = None,
+        fractions: FractionSampler | int = 32,
+        *,
+        action_key: NestedKey = "action",
+    ) -> None:
+        super().__init__(network, risk, fractions, action_key)
+        self.out_keys = ["state_action_value"]
+
+    def taken(self, quantiles: Tensor, action: Tensor) -> Tensor:
+        return quantiles.squeeze(-1)
+
+    @dispatch
+    def forward(self, tensordict: TensorDictBase) -> TensorDictBase:
+        quantiles = self.quantiles(tensordict, self.risk_fractions(tensordict))
+        return tensordict.set("state_action_value", quantiles.mean(-2))
+
+
+def _recurrent_keys(keys: Sequence[NestedKey]) -> list[NestedKey]:
+    """TorchRL's recurrent modules hand their state to the next step under ``"next"``."""
+    return [key for key in keys if isinstance(key, tuple) and key[0] == "next"]

@@ -1,0 +1,149 @@
+"""Encoders: observations to features."""
+
+from collections.abc import Callable, Sequence
+
+import torch
+from tensordict import NestedKey
+from torch import Tensor, nn
+from torchrl.data import Bounded, Categorical, Composite, TensorSpec
+
+_WIDEST_BOUND = 1e4
+"""Bounds further apart than this stand for "unbounded" in practice, and say nothing of scale."""
+
+NATURE_LAYERS = ((32, 8, 4), (64, 4, 2), (64, 3, 1))
+_SMALL_LAYERS = ((16, 3, 1), (32, 3, 2))
+
+
+def mlp(
+    inputs: int,
+    hidden: Sequence[int],
+    layer_norm: bool = False,
+    linear: Callable[[int, int], nn.Module] = nn.Linear,
+) -> nn.Sequential:
+    """ReLU layers of the given widths; ``[..., inputs]`` to ``[..., hidden[-1]]``."""
+    layers = nn.Sequential()
+    for before, after in zip([inputs, *hidden], hidden, strict=False):
+        layers.append(linear(before, after))
+        if layer_norm:
+            layers.append(nn.LayerNorm(after))
+        layers.append(nn.ReLU())
+    return layers
+
+
+class ImageEncoder(nn.Module):
+    """Convolutions over uint8 images ``[..., C, H, W]``, flattened to ``[..., features]``.
+
+    Args:
+        shape: one image's.
+        layers: each convolution's channels, kernel and stride.
+        same_padding: pad as TensorFlow's "SAME" does, which Dopamine's networks use.
+        channels_last: the images are ``[..., H, W, C]``.
+    """
+
+    def __init__(
+        self,
+        shape: Sequence[int],
+        layers: Sequence[Sequence[int]] = NATURE_LAYERS,
+        same_padding: bool = False,
+        channels_last: bool = False,
+    ) -> None:
+        super().__init__()
+        self.channels_last = channels_last
+        channels, *sides = (shape[2], *shape[:2]) if channels_last else shape
+        self.layers = nn.Sequential()
+        for width, kernel, stride in layers:
+            pads = [(kernel - (side % stride or stride)) * same_padding for side in sides]
+            if any(pads):
+                halves = [half for pad in pads[::-1] for half in (pad // 2, pad - pad // 2)]
+                self.layers.append(nn.ZeroPad2d(tuple(halves)))  # type: ignore[arg-type]
+            self.layers.extend([nn.Conv2d(channels, width, kernel, stride), nn.ReLU()])
+            sides = [(side + pad - kernel) // stride + 1 for side, pad in zip(sides, pads, strict=True)]
+            channels = width
+        if min(sides) < 1:
+            raise ValueError(f"images of shape {list(shape)} are too small for layers {layers}")
+        self.features = channels * sides[0] * sides[1]
+
+    def forward(self, images: Tensor) -> Tensor:
+        flat = images.reshape(-1, *images.shape[-3:])
+        flat = flat.permute(0, 3, 1, 2) if self.channels_last else flat
+        # Convolutions are fastest channels-last, and bytes are cheaper to reorder than floats.
+        flat = flat.contiguous(memory_format=torch.channels_last)
+        maps = self.layers(flat.to(next(self.parameters()).dtype) / 255)
+        return maps.permute(0, 2, 3, 1).reshape(*images.shape[:-3], self.features)
+
+
+class ObservationEncoder(nn.Module):
+    """Encodes any mix of vectors, integers and images, chosen by their specs, then applies an MLP.
+
+    Integers become one-hot; uint8 images go through convolutions; bounded numbers are scaled to
+    [-1, 1]; and unbounded ones are compressed by ``asinh``, which is the identity near 0.
+
+    Args:
+        spec: an unbatched composite spec. ``in_keys`` lists its leaves in the order of ``forward``.
+
+    Example:
+        >>> spec = Composite(cell=Categorical(5), speed=Bounded(0, 9, (2,)))
+        >>> encoder = ObservationEncoder(spec, hidden=[16])
+        >>> encoder(*(spec.rand([3])[key] for key in encoder.in_keys)).shape
+        torch.Size([3, 16])
+    """
+
+    def __init__(
+        self, spec: Composite, hidden: Sequence[int] = (128, 128), layer_norm: bool = True
+    ) -> None:
+        super().__init__()
+        self.in_keys: list[NestedKey] = list(spec.keys(include_nested=True, leaves_only=True))
+        parts = [_part_for(spec[key]) for key in self.in_keys]
+        width = sum(part.features for part in parts)
+        self.parts, self.layers = nn.ModuleList(parts), mlp(width, hidden, layer_norm)
+        self.features = [width, *hidden][-1]
+
+    def forward(self, *entries: Tensor) -> Tensor:
+        encoded = [part(entry) for part, entry in zip(self.parts, entries, strict=True)]
+        return self.layers(encoded[0] if len(encoded) == 1 else torch.cat(encoded, -1))
+
+
+class _OneHot(nn.Module):
+    classes: Tensor
+
+    def __init__(self, spec: Categorical) -> None:
+        super().__init__()
+        count = int(spec.nvec.max()) if hasattr(spec, "nvec") else int(spec.n)
+        self.axes, self.features = spec.ndim, count * spec.shape.numel()
+        self.register_buffer("classes", torch.arange(float(count)), persistent=False)
+
+    def forward(self, integers: Tensor) -> Tensor:
+        hot = integers.unsqueeze(-1) == self.classes
+        return hot.flatten(-1 - self.axes).to(self.classes.dtype)
+
+
+class _Scaled(nn.Module):
+    centre: Tensor
+    half_width: Tensor
+    bounded: Tensor
+
+    def __init__(self, spec: TensorSpec) -> None:
+        super().__init__()
+        self.axes, self.features = spec.ndim, spec.shape.numel()
+        low = high = torch.zeros(self.features)
+        if isinstance(spec, Bounded):
+            low, high = spec.low.float().flatten(), spec.high.float().flatten()
+        bounded = (high > low) & (high - low <= _WIDEST_BOUND)
+        self.register_buffer("bounded", bounded)
+        self.register_buffer("centre", torch.where(bounded, (low + high) / 2, 0))
+        self.register_buffer("half_width", torch.where(bounded, (high - low) / 2, 1))
+
+    def forward(self, numbers: Tensor) -> Tensor:
+        flat = numbers.unsqueeze(-1).flatten(-1 - self.axes).to(self.centre.dtype)
+        return torch.where(self.bounded, (flat - self.centre) / self.half_width, flat.asinh())
+
+
+def _part_for(spec: TensorSpec) -> ImageEncoder | _OneHot | _Scaled:
+    if spec.dtype == torch.uint8 and spec.ndim == 3:
+        channels_last = spec.shape[2] <= spec.shape[0]
+        large = min(spec.shape[:2] if channels_last else spec.shape[1:]) >= 36
+        layers = NATURE_LAYERS if large else _SMALL_LAYERS
+        return ImageEncoder(spec.shape, layers, same_padding=not large, channels_last=channels_last)
+    if isinstance(spec, Categorical) and spec.dtype != torch.bool:
+        return _OneHot(spec)
+    return _Scaled(spec)

@@ -1,0 +1,171 @@
+"""Heads that turn a state's features into values, and the network that joins one to an encoder."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from tensordict import NestedKey, TensorDictBase
+from tensordict.nn import TensorDictModuleBase
+from torch import Tensor, nn
+
+from .encoders import mlp
+from .exploration import NoisyLinear
+
+
+class ValueHead(nn.Module):
+    """DQN's head, ``[..., features]`` to ``[..., actions]``, and the base of the others.
+
+    Args:
+        hidden: widths of the ReLU layers before the output.
+        dueling: split the output into a state's value and centred advantages.
+        noisy: use :class:`NoisyLinear` layers.
+        scale: multiplies the output; about the size of the returns is best.
+        outputs: numbers for each action.
+    """
+
+    in_keys: tuple[str, ...] = ()
+    out_key = "action_value"
+
+    def __init__(
+        self,
+        features: int,
+        actions: int,
+        hidden: Sequence[int] = (64,),
+        *,
+        dueling: bool = False,
+        noisy: bool = False,
+        scale: float = 1.0,
+        outputs: int = 1,
+    ) -> None:
+        super().__init__()
+        linear = NoisyLinear if noisy else nn.Linear
+        self.layers = mlp(features, hidden, linear=linear)
+        self.layers.append(linear([features, *hidden][-1], outputs * (actions + dueling)))
+        self.dueling, self.scale, self.outputs = dueling, scale, outputs
+        # Value plus centred advantages is a fixed linear map, and one product is its cheapest form.
+        mixing = torch.cat([torch.eye(actions) - 1 / actions, torch.ones(1, actions)]) * scale
+        self.register_buffer("mixing", mixing if dueling else None, persistent=False)
+
+    def values(self, features: Tensor) -> Tensor:
+        """``[..., actions]``, or ``[..., outputs, actions]`` where there are several outputs."""
+        values = self.layers(features)
+        if self.outputs > 1:
+            values = values.unflatten(-1, (self.outputs, -1))
+        if self.dueling:
+            return values @ self.mixing
+        return values if self.scale == 1 else values * self.scale
+
+    def forward(self, features: Tensor, *_: Tensor) -> Tensor:
+        return self.values(features)
+
+
+class ImplicitQuantileHead(ValueHead):
+    """IQN's head: features ``[..., F]`` and fractions ``[..., T]`` to ``[..., T, actions]``.
+
+    Args:
+        cosines: how many of ``cos(pi i tau)`` embed a fraction.
+        first_cosine: the lowest ``i``: 0 in the IQN paper, 1 in Dopamine.
+        options: those of :class:`ValueHead`.
+    """
+
+    in_keys = ("tau",)
+    out_key = "quantiles"
+    frequencies: Tensor
+
+    def __init__(
+        self,
+        features: int,
+        actions: int,
+        hidden: Sequence[int] = (64,),
+        *,
+        cosines: int = 32,
+        first_cosine: int = 0,
+        **options: Any,
+    ) -> None:
+        super().__init__(features, actions, hidden, **options)
+        self.embedding = nn.Linear(cosines, features)
+        frequencies = math.pi * torch.arange(first_cosine, first_cosine + cosines)
+        self.register_buffer("frequencies", frequencies, persistent=False)
+
+    def forward(self, features: Tensor, *fractions: Tensor) -> Tensor:
+        angles = _unbroadcast(fractions[0]).unsqueeze(-1) * self.frequencies
+        return self.values(features.unsqueeze(-2) * self.embedding(angles.cos()).relu())
+
+
+class FixedQuantileHead(ValueHead):
+    """QR-DQN's head: a step function of the fraction with ``quantiles`` steps.
+
+    Use it with ``GridFractions(quantiles)``. Shapes are those of :class:`ImplicitQuantileHead`.
+    """
+
+    in_keys = ("tau",)
+    out_key = "quantiles"
+
+    def __init__(
+        self,
+        features: int,
+        actions: int,
+        hidden: Sequence[int] = (64,),
+        *,
+        quantiles: int = 32,
+        **options: Any,
+    ) -> None:
+        super().__init__(features, actions, hidden, outputs=quantiles, **options)
+
+    def forward(self, features: Tensor, *fractions: Tensor) -> Tensor:
+        steps = self.values(features).reshape(*features.shape[:-1], self.outputs, -1)
+        index = (_unbroadcast(fractions[0]) * self.outputs).long().clamp(0, self.outputs - 1)
+        return steps.gather(-2, index.unsqueeze(-1).expand(*fractions[0].shape, steps.shape[-1]))
+
+
+class CategoricalHead(ValueHead):
+    """C51's head: features ``[..., F]`` to logits ``[..., actions, atoms]``."""
+
+    out_key = "logits"
+
+    def __init__(
+        self,
+        features: int,
+        actions: int,
+        hidden: Sequence[int] = (64,),
+        *,
+        atoms: int = 51,
+        **options: Any,
+    ) -> None:
+        super().__init__(features, actions, hidden, outputs=atoms, **options)
+
+    def forward(self, features: Tensor, *_: Tensor) -> Tensor:
+        return self.values(features).transpose(-1, -2)
+
+
+class ValueNetwork(TensorDictModuleBase):
+    """``head(encoder(*entries))`` as a TensorDict module; with a quantile head, a quantile network.
+
+    Args:
+        encoder: any module from the entries that ``in_keys`` names to features ``[..., F]``.
+            Floating-point entries reach it in the head's dtype.
+    """
+
+    def __init__(
+        self, encoder: nn.Module, head: ValueHead, in_keys: Sequence[NestedKey] = ("observation",)
+    ) -> None:
+        super().__init__()
+        self.encoder, self.head, self.observation_keys = encoder, head, list(in_keys)
+        self.in_keys, self.out_keys = [*in_keys, *head.in_keys], [head.out_key]
+
+    def forward(self, tensordict: TensorDictBase) -> TensorDictBase:
+        dtype = self.head.layers[-1].weight.dtype
+        entries = [tensordict[key] for key in self.observation_keys]
+        features = self.encoder(*(x.to(dtype) if x.is_floating_point() else x for x in entries))
+        values = self.head(features, *(tensordict[key] for key in self.head.in_keys))
+        # Under autocast the head's output is narrower than its weights; losses need it whole.
+        return tensordict.set(self.head.out_key, values.to(dtype))
+
+
+def _unbroadcast(tau: Tensor) -> Tensor:
+    """Fractions that a whole batch shares arrive as a broadcast view: keep one copy of them."""
+    for axis in range(tau.ndim - 1):
+        if tau.stride(axis) == 0:
+            tau = tau.narrow(axis, 0, 1)
+    return tau

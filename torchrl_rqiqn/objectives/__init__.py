@@ -1,0 +1,19 @@
+"""TorchRL losses, the quantile value estimator, and the rules that make its targets."""
+
+from .baselines import CategoricalLoss, ExpectedValueLoss
+from .estimator import QuantileTDEstimator
+from .hooks import ScheduleHook
+from .rqiqn import RQIQNLoss
+from .rules import ActorAction, Greedy, Munchausen, TargetRule
+
+__all__ = [
+    "ActorAction",
+    "CategoricalLoss",
+    "ExpectedValueLoss",
+    "Greedy",
+    "Munchausen",
+    "QuantileTDEstimator",
+    "RQIQNLoss",
+    "ScheduleHook",
+    "TargetRule",
+]

@@ -1,0 +1,183 @@
+"""The RQIQN loss; with other settings, IQN's and QR-DQN's."""
+
+from __future__ import annotations
+
+import warnings
+from typing import Any
+
+import torch
+from tensordict import TensorDict, TensorDictBase
+from tensordict.nn import dispatch
+from torch import Tensor
+from torchrl.objectives import ValueEstimators
+
+from torchrl_rqiqn._checks import at_least
+from torchrl_rqiqn.functional import (
+    RadiusSchedule,
+    conservative_penalty,
+    quantile_regression_loss,
+    wasserstein_correction,
+)
+from torchrl_rqiqn.functional.correction import check_order
+from torchrl_rqiqn.modules import FractionSampler, QuantileActor, QuantileModule
+from torchrl_rqiqn.modules.actions import mask_values
+from torchrl_rqiqn.modules.fractions import as_sampler
+
+from .base import DistributionalLoss
+from .estimator import QuantileTDEstimator
+from .rules import Greedy, TargetRule
+
+_CALLS_BEFORE_WARNING = 200
+
+
+class RQIQNLoss(DistributionalLoss):
+    """Quantile temporal-difference learning with a Wasserstein-robust correction (Algorithm 1).
+
+    It returns ``"loss"`` and the present ``"radius"``, and writes each sample's loss into its
+    input as ``"td_error"`` ``[..., 1]``. A ``"priority_weight"`` entry weights the samples.
+
+    Args:
+        value_network: a :class:`QuantileActor`, or a :class:`QuantileCritic` with the rule
+            :class:`ActorAction`. Its risk measure also picks the next action.
+        radius: a schedule, which :meth:`set_frames` advances, or a number that is held. It has no
+            default: a constant radius widens the distribution again at every bootstrap. 0 is IQN.
+        kappa: 0 for the check loss; above 0, the Huber loss's threshold.
+        p, bounded: the correction's form; see ``wasserstein_correction``.
+        narrow: flip the correction's sign, as the authors' released code does.
+        value_scaled: multiply the radius by the size of the predicted mean, as that code does too.
+        fractions: N, or a sampler; by default the value network's.
+        target_fractions: N', or a sampler; by default as ``fractions``.
+        double_dqn: short for ``target_rule=Greedy(double=True)``.
+        target_rule: how the next state's quantiles become targets.
+        conservative: the weight of CQL's penalty in ``"loss"``, for offline data.
+        delay_value: keep target parameters, for ``SoftUpdate`` or ``HardUpdate``.
+
+    Example:
+        >>> from torchrl.objectives import SoftUpdate
+        >>> from torchrl_rqiqn import ImplicitQuantileHead, ValueNetwork
+        >>> from torchrl_rqiqn.envs.usv import USVEnv
+        >>> env = USVEnv(num_envs=4)
+        >>> network = ValueNetwork(torch.nn.Linear(26, 64), ImplicitQuantileHead(64, actions=9))
+        >>> actor = QuantileActor(network, spec=env.action_spec)
+        >>> loss = RQIQNLoss(actor, radius=RadiusSchedule.over(1000))
+        >>> updater = SoftUpdate(loss, tau=0.01)
+        >>> loss.set_frames(200)
+        >>> loss(env.rollout(3))["radius"]
+        tensor(0.5000)
+    """
+
+    default_value_estimator = QuantileTDEstimator
+    out_keys = ["loss", "radius"]  # noqa: RUF012
+    _schedulable_buffers = frozenset({"radius"})
+    radius: Tensor
+
+    def __init__(
+        self,
+        value_network: QuantileModule,
+        *,
+        radius: RadiusSchedule | float,
+        kappa: float = 0.0,
+        p: float = 2.0,
+        bounded: bool = True,
+        narrow: bool = False,
+        value_scaled: bool = False,
+        fractions: FractionSampler | int | None = None,
+        target_fractions: FractionSampler | int | None = None,
+        double_dqn: bool = False,
+        target_rule: TargetRule | None = None,
+        conservative: float = 0.0,
+        delay_value: bool = True,
+        reduction: str = "mean",
+        use_prioritized_weights: str | bool = "auto",
+    ) -> None:
+        if not isinstance(value_network, QuantileModule):
+            raise TypeError("wrap the network in a QuantileActor or a QuantileCritic")
+        if double_dqn and target_rule is not None:
+            raise ValueError("give double_dqn or target_rule, not both: rules take double=True")
+        if conservative and not isinstance(value_network, QuantileActor):
+            raise ValueError("the conservative penalty needs discrete actions")
+        initial = float(radius(0) if callable(radius) else radius)
+        at_least(0, radius=initial, kappa=kappa, conservative=conservative)
+        check_order(p, bounded)
+        super().__init__(value_network, delay_value, reduction, use_prioritized_weights)
+        self.schedule = radius if callable(radius) else None
+        self.kappa, self.p, self.bounded = kappa, p, bounded
+        self.narrow, self.value_scaled, self.conservative = narrow, value_scaled, conservative
+        self.fractions = as_sampler(value_network.fractions if fractions is None else fractions)
+        self.target_fractions = as_sampler(
+            self.fractions if target_fractions is None else target_fractions
+        )
+        self.target_rule = target_rule or Greedy(double=double_dqn)
+        self.register_coeff_buffer("radius", initial, device=self._default_device)
+        self._calls_without_frames: int | None = 0 if self.schedule else None
+        self.make_value_estimator()
+
+    def set_frames(self, frames: float) -> None:
+        """Sets the radius to the schedule's value after ``frames`` environment steps."""
+        self._calls_without_frames = None
+        if self.schedule is not None:
+            self.radius.fill_(self.schedule(frames))
+
+    def make_value_estimator(self, value_type: Any = None, **hyperparams: Any) -> RQIQNLoss:
+        """Sets the estimator: a :class:`QuantileTDEstimator`, its class, or its arguments alone."""
+        if value_type is None or value_type is ValueEstimators.TD0:
+            value_type = QuantileTDEstimator
+        kind = value_type if isinstance(value_type, type) else type(value_type)
+        if not issubclass(kind, QuantileTDEstimator):
+            name = getattr(value_type, "name", kind.__name__)
+            raise NotImplementedError(
+                f"{name} estimates a mean, not quantiles: use TD0 or QuantileTDEstimator, "
+                "and NStep for longer returns"
+            )
+        if value_type is kind:
+            own = {"fractions": self.target_fractions, "rule": self.target_rule}
+            hyperparams = {"value_network": self.value_network, **own, **hyperparams}
+        super().make_value_estimator(value_type, **hyperparams)
+        self._forward_value_estimator_keys()
+        return self
+
+    def _forward_value_estimator_keys(self, **_: Any) -> None:
+        names = ("action", "reward", "done", "terminated", "steps_to_next_obs")
+        self.value_estimator.set_keys(**{name: getattr(self.tensor_keys, name) for name in names})
+
+    @dispatch
+    def forward(self, tensordict: TensorDictBase) -> TensorDictBase:
+        """The loss of a batch of transitions, of any batch shape."""
+        if not torch.compiler.is_compiling():
+            self._warn_if_never_advanced()
+        network, action = self.value_network, tensordict[self.tensor_keys.action]
+        state = tensordict
+        if self.tensor_keys.action != network.action_key:
+            state = tensordict.copy().set(network.action_key, action)
+        tau = self.fractions.sample(tensordict.batch_size, network.like(tensordict))
+        quantiles = network.quantiles(state, tau, learn=True)
+        prediction = network.taken(quantiles, action)
+        target = self.value_estimator.value_estimate(tensordict, self._target_params)
+        correction = self._correction(tau, prediction)
+        losses = quantile_regression_loss(prediction, target, tau, self.kappa, correction)
+        self._write_priority(tensordict, losses)
+        if self.conservative:
+            values = mask_values(quantiles.mean(-2), network.mask(tensordict))
+            index = network.codec.decode(action, tensordict.batch_size)
+            losses = losses + self.conservative * conservative_penalty(values, index)
+        output = TensorDict(loss=self._reduce(tensordict, losses), radius=self.radius.clone())
+        self._clear_weakrefs(tensordict, output, "value_network_params", self._target_params)
+        return output
+
+    def _correction(self, tau: Tensor, prediction: Tensor) -> Tensor:
+        radius = self.radius
+        if self.value_scaled:
+            radius = radius * prediction.detach().mean(-1, keepdim=True).abs()
+        correction = wasserstein_correction(tau, radius, self.p, self.bounded)
+        return -correction if self.narrow else correction
+
+    def _warn_if_never_advanced(self) -> None:
+        if self._calls_without_frames is None:
+            return
+        self._calls_without_frames += 1
+        if self._calls_without_frames == _CALLS_BEFORE_WARNING:
+            warnings.warn(
+                "the radius schedule has not advanced: call loss.set_frames(frames) in your loop, "
+                "or ScheduleHook(loss).register(trainer)",
+                stacklevel=2,
+            )

@@ -1,0 +1,139 @@
+"""Target rules: how the next state's quantiles become one return distribution."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+from tensordict import NestedKey, TensorDictBase
+from tensordict.nn import TensorDictModuleBase
+from torch import Tensor
+
+from torchrl_rqiqn._checks import positive, within
+from torchrl_rqiqn.functional import Mean, pick_action
+from torchrl_rqiqn.modules import QuantileModule
+from torchrl_rqiqn.modules.actions import mask_values
+
+TargetNetwork = Callable[[TensorDictBase, Tensor], Tensor]
+"""A state and fractions ``[..., T]`` to the target network's quantiles ``[..., T, actions]``."""
+
+
+class TargetRule:
+    """Subclass this for targets of your own. Both methods run without gradients."""
+
+    def next_quantiles(
+        self, online: QuantileModule, target: TargetNetwork, state: TensorDictBase, tau: Tensor
+    ) -> Tensor:
+        """The return from the next ``state``, ``[..., N']``, at ``tau``."""
+        raise NotImplementedError
+
+    def bonus(
+        self,
+        online: QuantileModule,
+        target: TargetNetwork,
+        state: TensorDictBase,
+        action_key: NestedKey,
+    ) -> Tensor | None:
+        """``[..., 1]`` to add to the reward for the action taken in ``state``, if anything."""
+        return None
+
+
+@dataclass(frozen=True)
+class Greedy(TargetRule):
+    """All targets come from the one allowed action that is best under the actor's risk measure.
+
+    Args:
+        double: the online network picks that action (van Hasselt et al., 2016).
+        reuse_targets: under the mean, rank actions by the N' targets themselves, with no K more
+            fractions. That is exact on a grid, and slightly optimistic with random fractions.
+    """
+
+    double: bool = False
+    reuse_targets: bool = False
+
+    def values_and_quantiles(
+        self, online: QuantileModule, target: TargetNetwork, state: TensorDictBase, tau: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """The values that rank actions ``[..., actions]``, and the targets ``[..., N', actions]``."""
+        if self.reuse_targets and not self.double and isinstance(online.risk, Mean):
+            quantiles = target(state, tau)
+            return quantiles.mean(-2), quantiles
+        ranking = online.risk_fractions(state)
+        if self.double:
+            return online.quantiles(state, ranking).mean(-2), target(state, tau)
+        # One call for both sets of fractions runs the encoder once.
+        leading = ranking.shape[:-1] or tau.shape[:-1]
+        both = target(state, torch.cat([ranking.expand(*leading, -1), tau.expand(*leading, -1)], -1))
+        return both[..., : ranking.shape[-1], :].mean(-2), both[..., ranking.shape[-1] :, :]
+
+    def next_quantiles(
+        self, online: QuantileModule, target: TargetNetwork, state: TensorDictBase, tau: Tensor
+    ) -> Tensor:
+        values, quantiles = self.values_and_quantiles(online, target, state, tau)
+        return pick_action(quantiles, online.best(state, values))
+
+
+@dataclass(frozen=True)
+class Munchausen(Greedy):
+    """Soft targets, with the action's log-probability added to the reward (Vieillard et al., 2020).
+
+    Args:
+        temperature: of the softmax policy, in units of return.
+        weight: of the log-probability.
+        floor: the least that the scaled log-probability can be.
+    """
+
+    temperature: float = 0.03
+    weight: float = 0.9
+    floor: float = -1.0
+
+    def __post_init__(self) -> None:
+        positive(temperature=self.temperature)
+        within(0, 1, weight=self.weight)
+
+    def _log_policy(self, online: QuantileModule, state: TensorDictBase, values: Tensor) -> Tensor:
+        log_policy = mask_values(values / self.temperature, online.mask(state)).log_softmax(-1)
+        return log_policy.clamp_min(torch.finfo(values.dtype).min / 2)
+
+    def next_quantiles(
+        self, online: QuantileModule, target: TargetNetwork, state: TensorDictBase, tau: Tensor
+    ) -> Tensor:
+        values, quantiles = self.values_and_quantiles(online, target, state, tau)
+        log_policy = self._log_policy(online, state, values).unsqueeze(-2)
+        policy = log_policy.exp()
+        return (policy * quantiles - self.temperature * (policy * log_policy)).sum(-1)
+
+    def bonus(
+        self,
+        online: QuantileModule,
+        target: TargetNetwork,
+        state: TensorDictBase,
+        action_key: NestedKey,
+    ) -> Tensor:
+        values = target(state, online.risk_fractions(state)).mean(-2)
+        log_policy = self._log_policy(online, state, values).unsqueeze(-2)
+        taken = online.taken(log_policy, state.get(action_key))
+        return self.weight * (self.temperature * taken).clamp(self.floor, 0)
+
+
+@dataclass(frozen=True)
+class ActorAction(TargetRule):
+    """The next action comes from ``policy``, as in DDPG, TD3 and SAC.
+
+    Args:
+        policy: writes the action, under ``ExplorationType.RANDOM``. The loss neither owns nor
+            trains it; pass a delayed copy or add noise here for TD3's targets.
+        entropy: for SAC's targets, the weight of the log-probability that the policy writes.
+    """
+
+    policy: TensorDictModuleBase
+    entropy: float = 0.0
+    log_prob_key: NestedKey = "action_log_prob"
+
+    def next_quantiles(
+        self, online: QuantileModule, target: TargetNetwork, state: TensorDictBase, tau: Tensor
+    ) -> Tensor:
+        state = self.policy(state.copy())
+        quantiles = online.taken(target(state, tau), state.get(online.action_key))
+        if not self.entropy:
+            return quantiles
+        return quantiles - self.entropy * state[self.log_prob_key].reshape(*state.batch_size, 1)
