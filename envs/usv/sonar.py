@@ -1,7 +1,5 @@
 """The boat's forward-looking sonar."""
 
-import math
-
 import torch
 from torch import Tensor
 
@@ -22,13 +20,18 @@ def sonar_hits(x: Tensor, y: Tensor, radius: Tensor, physics: Physics) -> Tensor
     cos, sin = angle.cos(), angle.sin()
     along = torch.addcmul(x * cos, y, sin)
     across = torch.addcmul(x * sin, y, -cos)
-    half_chord = torch.addcmul(radius * radius, across, across, value=-1).sqrt()
-    # The intersection nearer the boat. It is NaN, and so not ahead, where the beam's line misses.
-    nearer = along - half_chord.copysign(along)
-    distance = torch.where(nearer >= 0, nearer, math.inf).amin(1, keepdim=True)
+    squared_half_chord = torch.addcmul(radius * radius, across, across, value=-1)
+    nearer = along - squared_half_chord.abs().sqrt().copysign(along)
+    # A beam whose line misses, or whose nearer intersection is astern, is pushed out of range.
+    # On a CPU this arithmetic is several times faster than a comparison and a selection.
+    miss = torch.minimum(squared_half_chord, nearer).sign().clamp_max(0)
+    distance = nearer.abs().sub(miss, alpha=2 * physics.sonar_range).amin(1, keepdim=True)
     return torch.where(distance <= physics.sonar_range, distance, 0.0) * torch.cat([cos, sin], 1)
 
 
 def hit_ranges(observation: Tensor) -> Tensor:
     """Each beam's range ``[..., beams]`` from an observation ``[..., 4 + 2 beams]``; 0 for a miss."""
-    return (observation[..., 4::2].square() + observation[..., 5::2].square()).sqrt()
+    x, y = observation[..., 4::2], observation[..., 5::2]
+    squared = torch.addcmul(x * x, y, y)
+    # Zeros, which most beams are, send a CPU's square root down its slow path.
+    return squared * squared.clamp_min(1e-30).rsqrt()

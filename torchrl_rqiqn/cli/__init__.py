@@ -1,0 +1,1 @@
+"""The rqiqn command: argument handling only."""

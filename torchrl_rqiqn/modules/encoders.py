@@ -62,13 +62,14 @@ class ImageEncoder(nn.Module):
         if min(sides) < 1:
             raise ValueError(f"images of shape {list(shape)} are too small for layers {layers}")
         self.features = channels * sides[0] * sides[1]
+        self.register_buffer("byte", torch.tensor(1 / 255), persistent=False)
 
     def forward(self, images: Tensor) -> Tensor:
         flat = images.reshape(-1, *images.shape[-3:])
         flat = flat.permute(0, 3, 1, 2) if self.channels_last else flat
         # Convolutions are fastest channels-last, and bytes are cheaper to reorder than floats.
         flat = flat.contiguous(memory_format=torch.channels_last)
-        maps = self.layers(flat.to(next(self.parameters()).dtype) / 255)
+        maps = self.layers(flat * self.byte)
         return maps.permute(0, 2, 3, 1).reshape(*images.shape[:-3], self.features)
 
 

@@ -1,0 +1,6 @@
+# @package _global_
+# The correction of infinite order.
+defaults: [rqiqn, _self_]
+agent:
+  name: rqiqn_inf
+  p: .inf

@@ -1,0 +1,99 @@
+"""The schemas of the commands that work on finished or stopped runs."""
+
+from dataclasses import dataclass
+
+from omegaconf import MISSING
+
+from torchrl_rqiqn._checks import at_least, one_of, positive, within
+
+from .schema import MAX_EPISODES, TrainConfig, check_risk
+
+
+@dataclass
+class ResumeConfig:
+    """Continues a stopped run."""
+
+    run_dir: str = MISSING
+    device: str | None = None  # null: the run's own
+
+
+@dataclass
+class PolicyConfig:
+    run_dir: str = MISSING
+    weights: str | None = None  # best or last; null: those that the run reported
+    risk: str | None = None  # null: the one that the run reported
+    risk_level: float | None = None
+
+    def __post_init__(self) -> None:
+        one_of(("best", "last"), weights=self.weights)
+        check_risk(self.risk, self.risk_level)
+
+
+@dataclass
+class EvaluateConfig(PolicyConfig):
+    """Evaluates a run's policy and prints a table."""
+
+    scenes: str | None = None
+    episodes: int | None = None
+    calibration_episodes: int | None = None
+    output: str | None = None  # a JSON file for the figures
+    figures: str | None = None  # a folder for pictures of paths and calibration
+    video: str | None = None  # a GIF of one episode beside its return distribution
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        within(1, MAX_EPISODES, episodes=self.episodes)
+        within(0, MAX_EPISODES, calibration_episodes=self.calibration_episodes)
+
+
+@dataclass
+class ShiftConfig(PolicyConfig):
+    """Changes one parameter of a run's environment and looks for the shift."""
+
+    parameter: str = MISSING
+    values: list[float] = MISSING
+    episodes: int = 100
+    threshold: float | None = None  # on the change of mean spread; null: from baseline episodes
+    calibration_episodes: int = 500  # for the monitor
+    false_alarm_rate: float = 0.05
+    onset: int = 0  # the step of each episode at which the shift begins
+    output: str | None = None  # a JSON file for the rows
+    figure: str | None = None  # null: beside the output, or in the run's figures/
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        within(2, MAX_EPISODES, episodes=self.episodes)
+        within(1, MAX_EPISODES, calibration_episodes=self.calibration_episodes)
+        at_least(0, threshold=self.threshold, onset=self.onset)
+        positive(false_alarm_rate=self.false_alarm_rate)
+        within(0, 0.5, false_alarm_rate=self.false_alarm_rate)
+        if not self.values:
+            raise ValueError("values must list at least one number")
+        for value in self.values:
+            within(-1e12, 1e12, values=value)
+
+
+@dataclass
+class ReportConfig:
+    """Compares runs across seeds."""
+
+    runs: list[str] = MISSING  # run folders, folders that hold them, or patterns
+    output: str | None = None  # a folder for report.md and curves.png; null: a new one
+    baseline: str | None = None  # a CSV of Atari learning curves to draw under the runs'
+
+
+@dataclass
+class ExportConfig(PolicyConfig):
+    """Writes a run's policy as an ONNX file."""
+
+    output: str = MISSING
+
+
+COMMANDS = {
+    "train": TrainConfig,
+    "resume": ResumeConfig,
+    "evaluate": EvaluateConfig,
+    "shift": ShiftConfig,
+    "report": ReportConfig,
+    "export": ExportConfig,
+}

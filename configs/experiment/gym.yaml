@@ -1,0 +1,35 @@
+# @package _global_
+# Any Gymnasium task with discrete actions: give env.id.
+defaults:
+  - override /env: gym
+name: gym
+total_frames: 300_000
+env:
+  num_envs: 16
+agent:
+  n_step: 3
+  dueling: true
+network:
+  encoder: [128, 64]
+  layer_norm: true
+  head: [64]
+  scale: null
+replay:
+  capacity: 200_000
+  batch_size: 128
+optimizer:
+  lr: 1e-3
+  decay_from: 0.3
+  max_grad_norm: 100
+schedule:
+  warmup: 2000
+  update_every: 16
+  target_every: 1600
+  collect: 64
+exploration:
+  end: 0.03
+  share: 0.25
+evaluation:
+  validations: 15
+  validate_from: 0.25
+  validation_episodes: 100

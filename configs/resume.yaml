@@ -1,0 +1,3 @@
+defaults:
+  - resume_schema
+  - common

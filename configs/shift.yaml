@@ -1,0 +1,3 @@
+defaults:
+  - shift_schema
+  - common

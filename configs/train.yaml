@@ -1,0 +1,19 @@
+# Later entries win: the agent, then the experiment, then that pair's own settings, if it has any.
+defaults:
+  - train_schema
+  - common
+  - env: usv
+  - agent: rqiqn
+  - experiment: usv
+  - optional tuning: ${experiment}_${agent}
+  - _self_
+
+hydra:
+  help:
+    template: |
+      Usage: rqiqn train experiment=NAME agent=NAME key=value ... [--multirun] [--config-dir DIR]
+
+      $APP_CONFIG_GROUPS
+      Keys and their values, for the experiment and agent chosen:
+
+      $CONFIG

@@ -1,0 +1,41 @@
+"""Tables that read well in a terminal and are Markdown too."""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+FRACTIONS = ("success", "success_strict", "collision", "timeout", "left_map", "crossing_rate")
+"""Metrics that are stored as fractions of 1 and shown as percentages."""
+
+
+def as_text(value: object) -> str:
+    """Users' text, with whatever Markdown or HTML would act on escaped."""
+    flat = re.sub(r"[\x00-\x1f\x7f]+", " ", str(value))
+    return re.sub(r"([\\`*\[\]<>|&~$]|(?<![^\W_])_|_(?![^\W_]))", r"\\\1", flat)
+
+
+def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+    """Cells are used as they are: pass users' text through :func:`as_text`."""
+    widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]
+    lines = [header, ["-" * width for width in widths], *rows]
+    return "\n".join(
+        "| " + " | ".join(cell.ljust(width) for cell, width in zip(line, widths, strict=True)) + " |"
+        for line in lines
+    )
+
+
+def number(name: str, value: float | None) -> str:
+    """A metric's value as it is shown."""
+    if value is None:
+        return "n/a"
+    if name in FRACTIONS:
+        return f"{100 * value:.1f}%"
+    if isinstance(value, int):
+        return f"{value:,}"
+    return f"{value:,.2f}" if abs(value) >= 10 else f"{value:.3f}"
+
+
+def results_table(results: Mapping[str, Any]) -> str:
+    """One evaluation's figures; the coverage curve is left to its picture."""
+    rows = [[name, number(name, value)] for name, value in results.items() if name != "coverage"]
+    return table(["metric", "value"], rows)

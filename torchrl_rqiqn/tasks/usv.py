@@ -1,0 +1,168 @@
+"""The boat task."""
+
+from dataclasses import asdict, replace
+from functools import cached_property, partial
+
+import torch
+from matplotlib.figure import Figure
+from tensordict import NestedKey, TensorDictBase
+from tensordict.nn import TensorDictModuleBase
+from torch import Tensor, nn
+from torchrl.envs import EnvBase, Transform
+
+from torchrl_rqiqn.configs.schema import TrainConfig
+from torchrl_rqiqn.envs.usv.boat import controls
+from torchrl_rqiqn.envs.usv.env import OUTCOMES, USVEnv
+from torchrl_rqiqn.envs.usv.rendering import plot_paths
+from torchrl_rqiqn.envs.usv.sampling import BENCHMARK_RULES, benchmark_scenes, random_scenes
+from torchrl_rqiqn.envs.usv.scenes import Scenes
+from torchrl_rqiqn.envs.usv.transforms import (
+    BoatFeatures,
+    BoatSensorNoise,
+    MirrorBoat,
+    SonarRiskLevel,
+)
+from torchrl_rqiqn.modules import mlp
+
+from .base import Parameter, Split, Task, transform_parameter
+from .episodes import at_end, play, returns_to_go
+
+REPORTED_DISCOUNT = 0.99
+TABLE_1_EPISODES = 500
+
+
+class PaperEncoder(nn.Module):
+    """Lin et al.'s encoder: one linear map each for velocity, goal and sonar, side by side."""
+
+    def __init__(self, beams: int) -> None:
+        super().__init__()
+        self.sizes = [2, 2, 2 * beams]
+        self.maps = nn.ModuleList(nn.Linear(size, 8 * size) for size in self.sizes)
+        self.features = 8 * sum(self.sizes)
+
+    def forward(self, observation: Tensor) -> Tensor:
+        parts = observation.split(self.sizes, -1)
+        return torch.cat([linear(part) for linear, part in zip(self.maps, parts, strict=True)], -1)
+
+
+class USVTask(Task):
+    score = "success"
+    outcomes = OUTCOMES
+    wave = 2048
+
+    def __init__(self, config: TrainConfig) -> None:
+        super().__init__(config)
+        file, episodes = config.evaluation.scenes, config.evaluation.episodes
+        self.given_scenes = None if file is None else Scenes.load(file)
+        if self.given_scenes is not None and (episodes or 0) > len(self.given_scenes):
+            raise ValueError(f"episodes={episodes}, but {file} has {len(self.given_scenes)} scenes")
+
+    def test_episodes(self) -> int:
+        everything = TABLE_1_EPISODES if self.given_scenes is None else len(self.given_scenes)
+        return self.config.evaluation.episodes or everything
+
+    @cached_property
+    def test_scenes(self) -> Scenes:
+        count = self.test_episodes()
+        return benchmark_scenes(count) if self.given_scenes is None else self.given_scenes[:count]
+
+    def time_limit(self, split: Split) -> int:
+        settings = self.env_config
+        return settings.max_steps if split == Split.TRAINING else settings.evaluation_max_steps
+
+    def substeps(self, split: Split) -> int:
+        as_trained = split in (Split.TRAINING, Split.CALIBRATION)
+        return self.env_config.substeps if as_trained else self.env_config.evaluation_substeps
+
+    def base_env(self, split: Split, episodes: range, seed: int, device: torch.device) -> EnvBase:
+        settings = self.env_config
+        make = partial(
+            USVEnv,
+            substeps=self.substeps(split),
+            max_steps=self.time_limit(split),
+            physics=replace(settings.physics),
+            device=device,
+            seed=seed,
+        )
+        if split == Split.TRAINING:
+            return make(len(episodes), rules=settings.rules, curriculum=settings.curriculum)
+        if split == Split.TEST:
+            return make(scenes=self.test_scenes[episodes.start : episodes.stop])
+        rules = settings.rules if split == Split.CALIBRATION else BENCHMARK_RULES
+        physics = settings.physics if split == Split.CALIBRATION else None
+        return make(scenes=random_scenes(len(episodes), seed, rules, physics))
+
+    def features(self) -> BoatFeatures | None:
+        frames = self.env_config.frames
+        return BoatFeatures(frames, self.env_config.physics) if frames else None
+
+    def transforms(self, base: EnvBase, split: Split, shiftable: bool) -> list[Transform]:
+        settings, parts = self.env_config, super().transforms(base, split, shiftable)
+        if settings.sensor_noise or settings.sonar_dropout or shiftable:
+            parts.append(BoatSensorNoise(settings.sensor_noise, settings.sonar_dropout))
+        if (features := self.features()) is not None:
+            parts.append(features)
+        if split != Split.TRAINING or self.config.agent.risk == "adaptive":
+            parts.append(SonarRiskLevel(settings.physics))
+        return parts
+
+    @property
+    def observation_keys(self) -> list[NestedKey]:
+        return ["features" if self.env_config.frames else "observation"]
+
+    def encoder(self) -> tuple[nn.Module, int]:
+        network, features = self.config.network, self.features()
+        first = nn.Identity() if features is not None else PaperEncoder(self.env_config.physics.beams)
+        width = features.size if features is not None else first.features
+        layers = mlp(width, network.encoder, network.layer_norm)
+        return nn.Sequential(first, *layers), [width, *network.encoder][-1]
+
+    def replay_transform(self) -> Transform | None:
+        features = self.features()
+        return MirrorBoat(features) if self.env_config.mirror and features is not None else None
+
+    def episode_metrics(self, steps: TensorDictBase, split: Split) -> dict[str, Tensor]:
+        alive = steps["alive"]
+        metrics = {name: at_end(steps, ("next", name)) for name in OUTCOMES}
+        success, terminated = metrics["success"], at_end(steps, ("next", "terminated"))
+        metrics["timeout"] = ~terminated
+        if self.env_config.physics.boundary:
+            metrics["left_map"] = terminated & ~success & ~metrics["collision"]
+        rewards = steps["next", "reward"].squeeze(-1)
+        metrics["return"] = returns_to_go(rewards, REPORTED_DISCOUNT)[:, 0]
+        throttle, rudder = controls(steps["action"])
+        seconds = alive.sum(1).double() * self.substeps(split) * self.env_config.physics.dt
+        energy = ((throttle.abs() + rudder.abs()) * alive).sum(1).double()
+        metrics["time"] = seconds.where(success, torch.nan)
+        metrics["energy"] = energy.where(success, torch.nan)
+        return metrics
+
+    def picture(self, actor: TensorDictModuleBase) -> Figure:
+        """The paths through the first six test scenes."""
+        count = min(6, self.test_episodes())
+        record = ["pose", ("next", "pose"), *(("next", name) for name in OUTCOMES)]
+        steps = play(self.env(Split.TEST, range(count)), actor, record)
+        metrics, paths, titles = self.episode_metrics(steps, Split.TEST), [], []
+        for index, episode in enumerate(steps.unbind(0)):
+            paths.append(torch.cat([episode["pose"][:1], episode["next", "pose"][episode["alive"]]]))
+            ending = next((name for name in ("collision", "timeout") if metrics[name][index]), None)
+            reached = f"goal in {metrics['time'][index]:.1f} s"
+            outcome = reached if metrics["success"][index] else ending or "left the map"
+            titles.append(f"Scene {index + 1}: {outcome}")
+        label = self.config.agent.name
+        return plot_paths(self.test_scenes[:count], {label: paths}, titles, self.env_config.physics)
+
+    def parameters(self, env: EnvBase) -> dict[str, Parameter]:
+        def assign(name: str, value: float) -> None:
+            env.base_env.physics = replace(env.base_env.physics, **{name: value})
+
+        physics = asdict(env.base_env.physics).items()
+        return {
+            **{name: (value, partial(assign, name)) for name, value in physics if type(value) is float},
+            **super().parameters(env),
+            "sensor_noise": transform_parameter(env, BoatSensorNoise, "std"),
+            "sonar_dropout": transform_parameter(env, BoatSensorNoise, "dropout", high=1),
+        }
+
+    def monitored_keys(self) -> list[NestedKey]:
+        return ["observation"]

@@ -1,0 +1,141 @@
+"""Replay, optimiser and target updates: everything between a collected batch and new weights."""
+
+import tempfile
+from typing import Any
+
+import torch
+from tensordict import NestedKey, TensorDictBase
+from tensordict.nn import TensorDictModuleBase
+from torch import Tensor
+from torchrl.data import TensorDictReplayBuffer
+from torchrl.objectives import HardUpdate
+
+from torchrl_rqiqn.configs.schema import TrainConfig
+from torchrl_rqiqn.data import NStep, PrioritySampler
+from torchrl_rqiqn.functional import linear_decay
+from torchrl_rqiqn.objectives import RQIQNLoss
+from torchrl_rqiqn.tasks import Task
+
+from .agents import build_loss
+from .setup import replay_capacity
+
+_FINAL_RATE = 0.01
+_BYTES_PER_SAMPLE_CALL = 2**22
+
+
+class Learner:
+    """Learns from the batches that it is shown, at the config's ratio of updates to frames."""
+
+    def __init__(
+        self, config: TrainConfig, task: Task, actor: TensorDictModuleBase, device: torch.device
+    ) -> None:
+        self.config, self.device = config, device
+        self.loss = build_loss(config, actor).to(device)
+        self.target_updater = HardUpdate(self.loss, value_network_update_interval=1)
+        self.parameters = list(actor.parameters())
+        settings = config.optimizer
+        self.optimizer = torch.optim.Adam(self.parameters, settings.lr, eps=settings.eps, fused=True)
+        self.objective = self.loss
+        self.n_step = NStep(config.agent.n_step, config.agent.gamma)
+        self.replay = self._make_replay(task)
+        self._learning_reward = task.learning_reward()
+        state: list[NestedKey] = [*actor.in_keys, "action_mask"]
+        after = [*state, "reward", "done", "terminated"]
+        self._stored_keys = [*state, "action", *(("next", key) for key in after)]
+        # Several batches come from one call to the replay, while they fit in a cache.
+        sample_bytes = 4 * config.replay.batch_size * task.transition_bytes()
+        self._batches_per_sample = max(_BYTES_PER_SAMPLE_CALL // sample_bytes, 1)
+        self._mixed = config.bfloat16 and _has_bfloat16(device)
+        self.updates = 0
+
+    def _make_replay(self, task: Task) -> TensorDictReplayBuffer:
+        settings, capacity, directory = self.config.replay, replay_capacity(self.config), None
+        if settings.directory is not None:
+            self._scratch = tempfile.TemporaryDirectory(prefix="replay-", dir=settings.directory)
+            directory = self._scratch.name
+        sampler = None
+        if settings.prioritized:
+            sampler = PrioritySampler(capacity, settings.alpha, settings.beta)
+        storage = task.storage(capacity, directory, self.device)
+        return TensorDictReplayBuffer(
+            storage=storage, sampler=sampler, transform=task.replay_transform()
+        )
+
+    def remember(self, batch: TensorDictBase, at_most: int | None = None) -> None:
+        """Stores a collector's batch ``[envs, T]``."""
+        batch = batch.select(*self._stored_keys, strict=False)
+        if self._learning_reward is not None:
+            batch = self._learning_reward(batch)
+        self._store(self.n_step(batch), at_most)
+
+    def close_episodes(self) -> None:
+        """Stores the steps still held back, as truncated."""
+        if (pending := self.n_step.flush()) is not None:
+            self._store(pending)
+
+    def _store(self, transitions: TensorDictBase, at_most: int | None = None) -> None:
+        if transitions.shape[-1]:
+            flat = transitions.reshape(-1)
+            self.replay.extend(flat if at_most is None or at_most >= len(flat) else flat[:at_most])
+
+    def learn(self, frames: int) -> list[Tensor]:
+        """Makes the updates that are due after ``frames`` frames, and returns their losses."""
+        schedule, size = self.config.schedule, self.config.replay.batch_size
+        due = (frames - schedule.warmup) // schedule.update_every if len(self.replay) else 0
+        self._set_frames(frames)
+        losses = []
+        while self.updates < due:
+            count = min(due - self.updates, self._batches_per_sample)
+            sample = self.replay.sample(count * size).to(self.device)
+            batches = sample.split(size) if count > 1 else [sample]
+            losses += [self._update(batch) for batch in batches]
+            if self.config.replay.prioritized:
+                errors = torch.cat([batch["td_error"] for batch in batches])
+                self.replay.update_priority(sample["index"], errors.view(-1))
+        return losses
+
+    def _set_frames(self, frames: int) -> None:
+        if isinstance(self.loss, RQIQNLoss):
+            self.loss.set_frames(frames)
+        settings, total = self.config.optimizer, self.config.total_frames
+        begins = settings.decay_from * total
+        share = linear_decay(frames - begins, 1, _FINAL_RATE, total - begins) if begins < total else 1
+        self.optimizer.param_groups[0]["lr"] = settings.lr * share
+
+    def _update(self, batch: TensorDictBase) -> Tensor:
+        with torch.autocast(self.device.type, torch.bfloat16, self._mixed, cache_enabled=False):
+            loss = self.objective(batch)["loss"]
+        loss.backward()
+        if (limit := self.config.optimizer.max_grad_norm) is not None:
+            torch.nn.utils.clip_grad_norm_(self.parameters, limit, foreach=True)
+        self.optimizer.step()
+        self.optimizer.zero_grad()
+        self.updates += 1
+        schedule = self.config.schedule
+        if self.updates * schedule.update_every % schedule.target_every < schedule.update_every:
+            self.target_updater.step()
+        return loss.detach()
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "loss": self.loss.state_dict(),
+            "optimizer": self.optimizer.state_dict(),
+            "replay": self.replay.state_dict(),
+            "n_step": self.n_step.state_dict(),
+            "updates": self.updates,
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.loss.load_state_dict(state["loss"])
+        self.optimizer.load_state_dict(state["optimizer"])
+        self.replay.load_state_dict(state["replay"])
+        self.n_step.load_state_dict(state["n_step"])
+        self.updates = state["updates"]
+
+
+def _has_bfloat16(device: torch.device) -> bool:
+    """Emulated bfloat16 is slower than float32, so only hardware support counts."""
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    features = torch.cpu.get_capabilities()
+    return bool(features.get("avx512_bf16") or features.get("amx_bf16"))

@@ -1,0 +1,85 @@
+"""What a run writes to TensorBoard."""
+
+import textwrap
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import torch
+import yaml
+from matplotlib.figure import Figure
+from tensordict import TensorDictBase
+from torch import Tensor
+from torch.utils.tensorboard import SummaryWriter
+from torch.utils.tensorboard.summary import hparams
+
+from torchrl_rqiqn.configs.parsing import flatten
+from torchrl_rqiqn.configs.schema import TrainConfig
+
+
+class Tally:
+    """Sums over the training episodes that have ended, and the updates made, since the last point."""
+
+    def __init__(self, num_envs: int, outcomes: Sequence[str]) -> None:
+        self.outcomes = outcomes
+        self.open = torch.zeros(num_envs, 2, dtype=torch.float64)  # return and length so far
+        self.sums = torch.zeros(4 + len(outcomes), dtype=torch.float64)
+        self.loss, self.updates = 0.0, 0
+
+    def add_batch(self, batch: TensorDictBase) -> None:
+        after = batch.get("next")
+        names = ["reward", "done", "truncated", *self.outcomes]
+        values = torch.cat([after[name] for name in names], -1).cpu().double()  # [envs, T, names]
+        done = values[..., 1:2]
+        gains = torch.cat([values[..., :1], torch.ones_like(done)], -1)
+        ends = done.sum(1, keepdim=True)
+        unfinished = done.cumsum(1) - done == ends
+        still_open = (gains * unfinished).sum(1) + self.open * (ends[:, 0] == 0)
+        finished = (self.open + gains.sum(1) - still_open).sum(0)
+        self.sums += torch.cat([finished, values[..., 1:].sum((0, 1))])
+        self.open = still_open
+
+    def add_losses(self, total: float, updates: int) -> None:
+        self.loss, self.updates = self.loss + total, self.updates + updates
+
+    def pop(self) -> dict[str, float]:
+        """The means, by TensorBoard tag; the sums start again."""
+        total, length, episodes, *endings = self.sums.tolist()
+        sums = zip(["return", "length", "timeout", *self.outcomes], [total, length, *endings], strict=True)
+        means = {f"episodes/{name}": value / episodes for name, value in sums if episodes}
+        if self.updates:
+            means["train/loss"] = self.loss / self.updates
+        self.sums, self.loss, self.updates = torch.zeros_like(self.sums), 0.0, 0
+        return means
+
+    def state_dict(self) -> dict[str, Tensor | float]:
+        return {name: getattr(self, name) for name in ("open", "sums", "loss", "updates")}
+
+    def load_state_dict(self, state: dict[str, Tensor | float]) -> None:
+        vars(self).update(state)
+
+
+class Board:
+    """A run's event files. Points after ``frames``, which a killed run may have left, are dropped."""
+
+    def __init__(self, folder: Path, config: TrainConfig, frames: int) -> None:
+        self.writer, self.config = SummaryWriter(str(folder), purge_step=frames + 1), config
+        if not frames:
+            # Indented, it is a code block, so that no value is read as Markdown.
+            text = textwrap.indent(yaml.safe_dump(asdict(config), sort_keys=False), "    ")
+            self.writer.add_text("config", text, 1)
+            settings = {
+                key: value if isinstance(value, bool | int | float) else str(value)
+                for key, value in flatten(asdict(config)).items()
+            }
+            for summary in hparams(settings, {"evaluation/return": 0}):
+                self.writer.file_writer.add_summary(summary, 1)  # type: ignore[union-attr]
+
+    def scalars(self, values: Mapping[str, Any], frames: int, prefix: str = "") -> None:
+        for name, value in values.items():
+            if isinstance(value, int | float):
+                self.writer.add_scalar(prefix + name, value, frames)
+
+    def figure(self, name: str, figure: Figure, frames: int) -> None:
+        self.writer.add_figure(name, figure, frames, close=False)
