@@ -33,7 +33,8 @@ class USVConfig(EnvConfig):
     evaluation_substeps: int = 5
     evaluation_max_steps: int = 1000
     frames: int = 0  # frames of BoatFeatures; 0 feeds the raw observation to the paper's encoder
-    mirror: bool = False  # mirror half of each batch; needs frames above 0
+    navigator: bool = False  # add the located vortex and remembered obstacles to the frames
+    mirror: bool = False  # mirror half of each batch
     sensor_noise: float = 0.0  # deviation, in metres and m/s
     sonar_dropout: float = 0.0  # the chance that a beam reports a miss
     physics: Physics = field(default_factory=Physics)
@@ -47,8 +48,8 @@ class USVConfig(EnvConfig):
         within(0, 64, frames=self.frames)
         at_least(0, sensor_noise=self.sensor_noise)
         within(0, 1, sonar_dropout=self.sonar_dropout)
-        if self.mirror and not self.frames:
-            raise ValueError("env.mirror needs env.frames above 0")
+        if (self.mirror or self.navigator) and not self.frames:
+            raise ValueError("env.mirror and env.navigator need env.frames above 0")
 
 
 @dataclass

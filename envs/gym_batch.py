@@ -135,7 +135,7 @@ def _numbered(space: spaces.Space) -> tuple[int, Callable[[int], Any]]:
     if not isinstance(space, spaces.MultiDiscrete):
         raise ValueError(
             f"these agents need discrete actions, and this task has {space}; for continuous "
-            "control use QuantileCritic with a TorchRL actor, as examples/pendulum.py does"
+            "control use QuantileCritic with a TorchRL actor, as in docs/examples/pendulum.py"
         )
     grid, sizes = space, space.nvec.flatten().tolist()
     if math.prod(sizes) > MAX_ACTIONS:

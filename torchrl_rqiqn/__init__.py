@@ -31,6 +31,9 @@ __getattr__, __all__ = lazy_exports(
             "ScheduleHook",
         ],
         "data": ["FrameStorage", "NStep", "PrioritySampler"],
-        "training.api": ["evaluate", "load_policy", "resume", "train"],
+        "envs.gym_batch": ["GymBatch"],
+        "tasks.episodes": ["play"],
+        "monitor": ["ShiftMonitor", "ShiftResponse"],
+        "training.api": ["evaluate", "load_policy", "load_run", "resume", "train"],
     },
 )

@@ -11,7 +11,8 @@ env:
   convolutions: [[16, 8, 4], [32, 4, 2], [32, 3, 1]]
   same_padding: false
 agent:
-  n_step: 5
+  n_step: 8
+  radius: {midpoint: 15_000, sharpness: 2e-4}  # scores are of the radius's own size
   dueling: true
   support: [-10, 10]
 network:

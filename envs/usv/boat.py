@@ -49,6 +49,11 @@ class World(NamedTuple):
             batch_last(pose), batch_last(scenes.goal), vortices, obstacles, steps, steps.bool()
         )
 
+    def as_scenes(self) -> Scenes:
+        """The scenes, each starting from where its boat is now."""
+        vortices, obstacles = self.vortices.permute(2, 1, 0), self.obstacles.permute(2, 1, 0)
+        return Scenes(self.pose[:2].T, self.goal.T, self.pose[2], self.pose[3], vortices, obstacles)
+
     def take(self, index: Tensor | slice) -> World:
         return World(*(part[..., index] for part in self))
 

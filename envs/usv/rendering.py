@@ -1,12 +1,15 @@
 """Pictures of scenes and paths."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import torch
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
+from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
-from matplotlib.patches import Circle
+from matplotlib.patches import Circle, Polygon
 from torch import Tensor
 
 from .flow import current
@@ -72,3 +75,46 @@ def plot_paths(
             for text in axes.legend(loc="upper left").get_texts():
                 text.set_parse_math(False)
     return figure
+
+
+class BoatView:
+    """A scene with one boat, its track and its sonar's hits, for animations."""
+
+    def __init__(self, axes: Axes, scene: Scenes, physics: Physics | None = None) -> None:
+        draw_scene(axes, scene, physics)
+        self._points: list[list[float]] = []
+        (self._track,) = axes.plot([], [], color=_PATH_COLOURS[0], zorder=3, animated=True)
+        (self._beams,) = axes.plot([], [], color="#1b7f3b", linewidth=0.8, zorder=5, animated=True)
+        self._hull = axes.add_patch(Polygon([(0, 0)], color="black", zorder=6, animated=True))
+
+    def show(self, pose: Tensor, observation: Tensor) -> list[Artist]:
+        """Moves the boat to ``pose`` ``[4]``. Returns what has changed, which the caller draws."""
+        x, y, heading, _ = pose.tolist()
+        cos, sin = np.cos(heading), np.sin(heading)
+
+        def on_map(points: Any) -> np.ndarray:
+            return np.asarray(points) @ [[cos, sin], [-sin, cos]] + [x, y]
+
+        self._points.append([x, y])
+        self._track.set_data(*np.transpose(self._points))
+        # Out and back along each beam; a miss is the boat's own position, and draws nothing.
+        hits = observation[4:].cpu().view(-1, 2).numpy()
+        self._beams.set_data(*on_map(np.stack([0 * hits, hits], 1).reshape(-1, 2)).T)
+        self._hull.set_xy(on_map([(1.4, 0), (-0.8, 0.7), (-0.8, -0.7)]))  # type: ignore[attr-defined]
+        return [self._track, self._beams, self._hull]
+
+
+class Flipbook:
+    """Renders a figure many times, drawing its fixed parts only once."""
+
+    def __init__(self, figure: Figure) -> None:
+        self.figure, self.canvas = figure, FigureCanvasAgg(figure)
+        self.canvas.draw()
+        self._background = self.canvas.copy_from_bbox(figure.bbox)
+
+    def frame(self, moving: Sequence[Artist]) -> np.ndarray:
+        """uint8 ``[H, W, 3]``."""
+        self.canvas.restore_region(self._background)
+        for artist in moving:
+            self.figure.draw_artist(artist)
+        return np.asarray(self.canvas.buffer_rgba())[..., :3].copy()

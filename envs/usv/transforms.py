@@ -1,5 +1,7 @@
 """TorchRL transforms for the boat: features with history, mirroring, noise, a risk level."""
 
+from dataclasses import replace
+
 import torch
 from tensordict import TensorDictBase
 from torch import Tensor
@@ -9,6 +11,7 @@ from torchrl.envs import Transform
 from torchrl_rqiqn._checks import at_least, within
 
 from .boat import controls
+from .navigation import Navigator
 from .settings import Physics
 from .sonar import hit_ranges
 
@@ -19,16 +22,16 @@ _MOTION = 7
 
 
 class _Derived(Transform):
-    """Adds one entry of ``size`` numbers, computed from ``"observation"``."""
+    """Adds entries of the given sizes, computed from ``"observation"``."""
 
-    def __init__(self, out_key: str, size: int) -> None:
-        super().__init__(in_keys=["observation"], out_keys=[out_key])
-        self.size = size
+    def __init__(self, sizes: dict[str, int]) -> None:
+        super().__init__(in_keys=["observation"], out_keys=list(sizes))
+        self.sizes = sizes
 
     def transform_observation_spec(self, spec: Composite) -> Composite:
         like = spec["observation"]
-        shape = (*like.shape[:-1], self.size)
-        spec[self.out_keys[0]] = Unbounded(shape, dtype=like.dtype, device=like.device)
+        for key, size in self.sizes.items():
+            spec[key] = Unbounded((*like.shape[:-1], size), dtype=like.dtype, device=like.device)
         return spec
 
     def _reset(self, tensordict: TensorDictBase, reset: TensorDictBase) -> TensorDictBase:
@@ -36,18 +39,28 @@ class _Derived(Transform):
 
 
 class BoatFeatures(_Derived):
-    """Writes ``"features"`` ``[B, frames * (7 + 2 beams)]``: the last frames, oldest first.
+    """Writes ``"features"`` ``[B, size]``: the last frames, oldest first, then the navigator's.
 
     A frame is the velocity, the goal's direction and distance, the last action, and two measures
-    of each sonar hit's nearness, all of about unit size. The history travels in the TensorDict, so
-    the transform has no state of its own.
+    of each sonar hit's nearness, all of about unit size. What has to be remembered travels in the
+    TensorDict, as the features and ``"boat_memory"``, so the transform has no state of its own.
+
+    Args:
+        navigate_at: the environment's ``substeps``, to add what a :class:`Navigator` works out.
     """
 
-    def __init__(self, frames: int = 3, physics: Physics | None = None) -> None:
+    def __init__(
+        self, frames: int = 3, physics: Physics | None = None, navigate_at: int | None = None
+    ) -> None:
         within(1, 64, frames=frames)
-        physics = physics or Physics()
+        # A copy: the boat knows the physics that it was built for, not what changes later.
+        physics = replace(physics or Physics())
         self.frames, self.frame_size = frames, _MOTION + 2 * physics.beams
-        super().__init__("features", frames * self.frame_size)
+        self.navigator = None if navigate_at is None else Navigator(physics, navigate_at)
+        self.size = frames * self.frame_size + (Navigator.size if self.navigator else 0)
+        memory = {"boat_memory": Navigator.memory_size} if self.navigator else {}
+        super().__init__({"features": self.size, **memory})
+        self.state_size = sum(self.sizes.values())
         self.max_speed, self.sonar_range = physics.max_speed, physics.sonar_range
 
     def frame(self, observation: Tensor, last_action: Tensor) -> Tensor:
@@ -67,29 +80,40 @@ class BoatFeatures(_Derived):
         return torch.cat(parts, -1)
 
     def begin(self, observation: Tensor) -> Tensor:
-        """The features of an episode's first observation."""
-        coast = torch.full_like(observation[..., 0], COAST, dtype=torch.int64)
-        return torch.cat([self.frame(observation, coast)] * self.frames, -1)
+        """The state ``[B, state_size]``, features first, at an episode's first observation."""
+        coast = torch.full_like(observation[:, 0], COAST, dtype=torch.int64)
+        worked_out = [self.navigator.begin(observation)] if self.navigator else []
+        return torch.cat([self.frame(observation, coast)] * self.frames + worked_out, 1)
 
-    def extend(self, features: Tensor, action: Tensor, observation: Tensor) -> Tensor:
-        """The features after ``action`` has led to ``observation``."""
-        return torch.cat([features[..., self.frame_size :], self.frame(observation, action)], -1)
+    def extend(self, state: Tensor, action: Tensor, observation: Tensor) -> Tensor:
+        """The state after ``action`` has led to ``observation``."""
+        parts = [state[:, self.frame_size : self.frames * self.frame_size]]
+        parts.append(self.frame(observation, action))
+        if self.navigator:
+            parts.append(self.navigator.extend(state[:, self.size :], action, observation))
+        return torch.cat(parts, 1)
 
     def mirror(self) -> tuple[Tensor, Tensor]:
         """The order and signs that turn features into those of the mirrored scene."""
         sonar = torch.arange(_MOTION, self.frame_size).view(2, -1).flip(1).flatten()
-        order = torch.cat([torch.arange(_MOTION), sonar])
         sign = torch.ones(self.frame_size)
         sign[[1, 3, 6]] = -1  # sideways velocity, the goal's side, the rudder
-        starts = self.frame_size * torch.arange(self.frames)[:, None]
-        return (starts + order).flatten(), sign.repeat(self.frames)
+        parts = [(torch.cat([torch.arange(_MOTION), sonar]), sign)] * self.frames
+        parts += [self.navigator.mirror()] if self.navigator else []
+        orders = [order + index * self.frame_size for index, (order, _) in enumerate(parts)]
+        return torch.cat(orders), torch.cat([sign for _, sign in parts])
 
-    def _apply_transform(self, observation: Tensor) -> Tensor:
-        return self.begin(observation)
+    def _call(self, reset: TensorDictBase) -> TensorDictBase:
+        return self._write(reset, self.begin(reset.get("observation")))
 
     def _step(self, tensordict: TensorDictBase, after: TensorDictBase) -> TensorDictBase:
-        features, action = tensordict.get("features"), tensordict.get("action")
-        return after.set("features", self.extend(features, action, after.get("observation")))
+        state = torch.cat([tensordict[key] for key in self.sizes], 1)
+        return self._write(after, self.extend(state, tensordict["action"], after["observation"]))
+
+    def _write(self, tensordict: TensorDictBase, state: Tensor) -> TensorDictBase:
+        for key, part in zip(self.sizes, state.split(list(self.sizes.values()), 1), strict=True):
+            tensordict.set(key, part.contiguous())
+        return tensordict
 
 
 class MirrorBoat(Transform):
@@ -117,10 +141,13 @@ class SonarRiskLevel(_Derived):
     """Writes ``"risk_level"`` ``[B, 1]`` for adaptive CVaR: the nearest hit over the sonar's range."""
 
     def __init__(self, physics: Physics | None = None) -> None:
-        super().__init__("risk_level", 1)
+        super().__init__({"risk_level": 1})
         self.sonar_range = (physics or Physics()).sonar_range
 
     def _apply_transform(self, observation: Tensor) -> Tensor:
+        return self.level(observation)
+
+    def level(self, observation: Tensor) -> Tensor:
         level = hit_ranges(observation) / self.sonar_range
         return torch.where(level > 0, level, 1.0).amin(-1, keepdim=True).clamp_max(1)
 

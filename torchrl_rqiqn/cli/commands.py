@@ -1,9 +1,11 @@
 """Each command: a checked config in, a library call, and what is printed."""
 
 import json
+import re
 import sys
 from collections.abc import Callable
 from dataclasses import replace
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
@@ -13,11 +15,14 @@ from hydra.types import RunMode
 from torchrl_rqiqn._files import write_atomically
 from torchrl_rqiqn.configs.commands import (
     EvaluateConfig,
+    ExportConfig,
     PolicyConfig,
+    ReportConfig,
     ResumeConfig,
+    ShiftConfig,
 )
 from torchrl_rqiqn.configs.schema import TrainConfig
-from torchrl_rqiqn.reports.tables import results_table
+from torchrl_rqiqn.reports.tables import number, results_table, shift_tables
 from torchrl_rqiqn.training.folder import RunFolder
 
 
@@ -53,35 +58,94 @@ def _print_run(work: Callable[[], dict[str, Any]]) -> None:
 
 
 def evaluate(config: EvaluateConfig) -> None:
-    _check_outputs(config.run_dir, config.output, config.video, config.figures)
-    from torchrl_rqiqn.training import api
+    output, video = _output(config.output, ".json"), _output(config.video, ".gif")
+    if output and config.scenes and output.resolve() == Path(config.scenes).expanduser().resolve():
+        raise FileExistsError(f"{output} is the scene file: choose another output")
+    from torchrl_rqiqn.training import api, pictures
     from torchrl_rqiqn.training.evaluation import evaluate_actor
-    from torchrl_rqiqn.training.pictures import draw_figures
 
-    task, actor = api.load_run(
-        config.run_dir,
-        **_policy_settings(config),
+    task, actor = _load(
+        config,
         scenes=config.scenes and str(Path(config.scenes).expanduser()),
         episodes=config.episodes,
         calibration_episodes=config.calibration_episodes,
     )
+    if video is not None:
+        pictures.check_video(task, actor)
     with api.isolated(task.config):
         results = evaluate_actor(task, actor)
         print(results_table(results))
-        _write_json(results, config.output)
+        _write_json(results, output)
         if config.figures is not None:
-            draw_figures(task, actor, results, Path(config.figures).expanduser())
+            pictures.draw_figures(task, actor, results, Path(config.figures).expanduser())
+        if video is not None:
+            pictures.save_video(task, actor, video)
 
 
-def _policy_settings(config: PolicyConfig) -> dict[str, Any]:
-    return {"weights": config.weights, "risk": config.risk, "risk_level": config.risk_level}
+def shift(config: ShiftConfig) -> None:
+    output, figure = _output(config.output, ".json"), _output(config.figure, ".png")
+    if figure is None:
+        name = f"shift-{re.sub(r'[^A-Za-z0-9_]', '_', config.parameter)}.png"
+        figure = output.with_suffix(".png") if output else RunFolder(config.run_dir).figures / name
+    from torchrl_rqiqn.reports.figures import plot_spread
+    from torchrl_rqiqn.training import api
+    from torchrl_rqiqn.training.shift import run_study
+
+    task, actor = _load(config, episodes=config.episodes)
+    with api.isolated(task.config):
+        findings = run_study(task, actor, config)
+    print(shift_tables(config.parameter, findings.baseline, findings.rows))
+    alarms = number("alarm_rate", findings.baseline["alarm_rate"])
+    print(f"\nDIFFERENT is a change above {findings.threshold:.4f}. Alarms with no shift: {alarms}.")
+    _write_json(findings.rows, output)
+    with write_atomically(figure) as file:
+        plot_spread(findings.curves).savefig(file, format="png")
+    print(f"Spread over time: {figure}")
 
 
-def _check_outputs(run_dir: str, *outputs: str | None) -> None:
-    pass
+def report(config: ReportConfig) -> None:
+    from torchrl_rqiqn.training.report import write_report
+
+    output = Path(config.output or f"runs/report-{datetime.now():%Y%m%d-%H%M%S}").expanduser()
+    baseline = None if config.baseline is None else Path(config.baseline).expanduser()
+    print(write_report(config.runs, output, baseline))
+    print(f"\nSaved report.md and curves.png in {output}")
 
 
-def _write_json(contents: Any, output: str | None) -> None:
+def export(config: ExportConfig) -> None:
+    output = _output(config.output, ".onnx")
+    assert output is not None
+    from torchrl_rqiqn.training.export import export_onnx
+
+    policy = export_onnx(*_load(config), output)
+    print(f"Saved {output}. Inputs: {', '.join(policy.inputs)}. Outputs: {', '.join(policy.outputs)}.")
+    if "risk_level" in policy.inputs:
+        print(f"risk_level={policy.level:g} acts as 'rqiqn evaluate' does.")
+
+
+def _load(config: PolicyConfig, **settings: Any) -> Any:
+    from torchrl_rqiqn.training import api
+
+    chosen = {"weights": config.weights, "risk": config.risk, "risk_level": config.risk_level}
+    return api.load_run(config.run_dir, **chosen, **settings)
+
+
+def _output(name: str | None, suffix: str) -> Path | None:
+    """Checks an output before the work, so that a slip costs neither time nor one of a run's files."""
+    if name is None:
+        return None
+    path = Path(name).expanduser()
+    if path.is_dir() or path.suffix.lower() != suffix:
+        raise ValueError(f"{path} must be a file name that ends in {suffix}")
+    run = RunFolder(path.parent)
+    if path in (run.summary_file, run.scenes_file) and run.config_file.exists():
+        raise FileExistsError(f"{path} belongs to the run: choose another name")
+    if not (existing := next(folder for folder in path.absolute().parents if folder.exists())).is_dir():
+        raise NotADirectoryError(f"cannot write {path}: {existing} is not a folder")
+    return path
+
+
+def _write_json(contents: Any, output: Path | None) -> None:
     if output is not None:
-        with write_atomically(Path(output).expanduser()) as file:
+        with write_atomically(output) as file:
             file.write(json.dumps(contents, indent=2).encode())

@@ -26,7 +26,7 @@ def mlp(
         layers.append(linear(before, after))
         if layer_norm:
             layers.append(nn.LayerNorm(after))
-        layers.append(nn.ReLU())
+        layers.append(nn.ReLU(inplace=True))
     return layers
 
 
@@ -56,20 +56,19 @@ class ImageEncoder(nn.Module):
             if any(pads):
                 halves = [half for pad in pads[::-1] for half in (pad // 2, pad - pad // 2)]
                 self.layers.append(nn.ZeroPad2d(tuple(halves)))  # type: ignore[arg-type]
-            self.layers.extend([nn.Conv2d(channels, width, kernel, stride), nn.ReLU()])
+            self.layers.extend([nn.Conv2d(channels, width, kernel, stride), nn.ReLU(inplace=True)])
             sides = [(side + pad - kernel) // stride + 1 for side, pad in zip(sides, pads, strict=True)]
             channels = width
         if min(sides) < 1:
             raise ValueError(f"images of shape {list(shape)} are too small for layers {layers}")
         self.features = channels * sides[0] * sides[1]
-        self.register_buffer("byte", torch.tensor(1 / 255), persistent=False)
 
     def forward(self, images: Tensor) -> Tensor:
         flat = images.reshape(-1, *images.shape[-3:])
-        flat = flat.permute(0, 3, 1, 2) if self.channels_last else flat
         # Convolutions are fastest channels-last, and bytes are cheaper to reorder than floats.
-        flat = flat.contiguous(memory_format=torch.channels_last)
-        maps = self.layers(flat * self.byte)
+        flat = flat if self.channels_last else torch.stack(flat.unbind(1), -1)
+        scaled = flat.to(self.layers[-2].weight.dtype, copy=True).mul_(1 / 255)
+        maps = self.layers(scaled.permute(0, 3, 1, 2))
         return maps.permute(0, 2, 3, 1).reshape(*images.shape[:-3], self.features)
 
 

@@ -16,7 +16,7 @@ from .base import DistributionalLoss, TiedLoss, using
 from .bellman import backup, check_discount, next_state
 
 
-class ExpectedValueLoss(TiedLoss, DQNLoss):
+class ExpectedValueLoss(DQNLoss, TiedLoss):
     """TorchRL's ``DQNLoss``, whose noisy layers learn and whose target's statistics follow."""
 
     def __init__(self, value_network: Any, **options: Any) -> None:

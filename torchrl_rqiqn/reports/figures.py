@@ -1,8 +1,16 @@
 """Figures of results."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
+import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+
+from .atari import game_key
+from .comparison import Group
+from .statistics import bootstrap_interval
+
+_EMULATOR_FRAMES = 4
 
 
 def plot_coverage(coverage: Mapping[str, float], error: float) -> Figure:
@@ -15,3 +23,62 @@ def plot_coverage(coverage: Mapping[str, float], error: float) -> Figure:
     axes.set_title(f"Mean calibration error {error:.3f}", fontsize=10)
     axes.legend()
     return figure
+
+
+def plot_curves(groups: Sequence[Group], baseline: Mapping[str, Mapping[str, np.ndarray]]) -> Figure:
+    """One panel a task: each group's mean training score, with its 95% interval across seeds."""
+    tasks = list(dict.fromkeys(group.runs[0].task for group in groups))
+    columns = min(len(tasks), 3)
+    rows = -(-len(tasks) // columns)
+    figure = Figure(figsize=(5.5 * columns, 4 * rows), layout="constrained")
+    for index, task in enumerate(tasks):
+        axes = figure.add_subplot(rows, columns, index + 1)
+        own = [group for group in groups if group.runs[0].task == task]
+        first = own[0].runs[0]
+        unit = _EMULATOR_FRAMES / 1e6 if first.game else 1
+        end = max(_draw_group(axes, group, unit) for group in own)
+        for agent, points in baseline.get(game_key(first.game or ""), {}).items():
+            shown = points[: max(np.searchsorted(points[:, 0], end) + 1, 10)]
+            frames, mean, deviation = shown.T
+            (line,) = axes.plot(frames, mean, linestyle="--", linewidth=1, label=f"baseline {agent}")
+            axes.fill_between(frames, mean - deviation, mean + deviation, fc=line.get_color(), alpha=0.1)
+        axes.set_xlabel("millions of emulator frames" if first.game else "frames")
+        axes.set_ylabel(f"{first.score} of training episodes")
+        axes.set_title(task, parse_math=False)
+        _plain_legend(axes)
+    return figure
+
+
+def _draw_group(axes: Axes, group: Group, unit: float) -> float:
+    curves = [run.curve for run in group.runs if len(run.curve)]
+    if not curves:
+        return 0.0
+    frames = np.unique(np.concatenate([curve[:, 0] for curve in curves]))
+    values = np.array([np.interp(frames, *curve.T) for curve in curves])
+    label = f"{group.label} (n={len(curves)})"
+    (line,) = axes.plot(frames * unit, values.mean(0), label=label, zorder=3)
+    axes.fill_between(frames * unit, *bootstrap_interval(values), fc=line.get_color(), alpha=0.25)
+    return float(frames[-1] * unit)
+
+
+def plot_spread(curves: Mapping[str, tuple[np.ndarray, bool]]) -> Figure:
+    """The poster's plots: spread over time, apart for values whose episodes mostly terminate."""
+    figure = Figure(figsize=(10, 4), layout="constrained")
+    titles = {False: "Most episodes reach the time limit", True: "Most episodes end earlier"}
+    kinds = sorted({early for _, early in curves.values()})
+    for index, kind in enumerate(kinds):
+        axes = figure.add_subplot(1, len(kinds), index + 1, title=titles[kind])
+        axes.set(xlabel="step", ylabel="mean spread, Q(0.75) - Q(0.25)")
+        for number, (label, (curve, early)) in enumerate(curves.items()):
+            if early == kind:
+                axes.plot(curve, label=label, color=f"C{number}")
+        _plain_legend(axes)
+    return figure
+
+
+def _plain_legend(axes: Axes) -> None:
+    """Labels hold users' text, which must not be read as maths or hidden by a leading underscore."""
+    if lines := axes.get_lines():
+        legend = axes.legend(lines, [f" {line.get_label()}" for line in lines], fontsize=8)
+        for text in legend.get_texts():
+            text.set_parse_math(False)

@@ -4,7 +4,10 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-FRACTIONS = ("success", "success_strict", "collision", "timeout", "left_map", "crossing_rate")
+FRACTIONS = (
+    *("success", "success_strict", "collision", "timeout", "left_map"),
+    *("crossing_rate", "alarm_rate"),
+)
 """Metrics that are stored as fractions of 1 and shown as percentages."""
 
 
@@ -39,3 +42,27 @@ def results_table(results: Mapping[str, Any]) -> str:
     """One evaluation's figures; the coverage curve is left to its picture."""
     rows = [[name, number(name, value)] for name, value in results.items() if name != "coverage"]
     return table(["metric", "value"], rows)
+
+
+def shift_tables(
+    parameter: str, baseline: Mapping[str, Any], rows: Sequence[Mapping[str, Any]]
+) -> str:
+    """The poster's two tables, the first with the monitor's findings beside its verdicts."""
+    name, usual = as_text(parameter), baseline["value"]
+    verdicts = [
+        [
+            f"{row['value']:g}",
+            f"{row['delta_spread']:+.4f}",
+            row["verdict"],
+            number("alarm_rate", row["alarm_rate"]),
+            "n/a" if row["median_delay"] is None else f"{row['median_delay']:g}",
+        ]
+        for row in rows
+    ]
+    by_value = {row["value"]: row for row in (baseline, *rows)}
+    spreads = [
+        [f"{value:g}", f"{row['mean_spread']:.4f}", f"{row['mean_length']:.1f}"]
+        for value, row in sorted(by_value.items())
+    ]
+    header = [name, f"spread against {usual:g}", "verdict", "monitor alarms", "median delay"]
+    return f"{table(header, verdicts)}\n\n{table([name, 'mean spread', 'mean steps'], spreads)}"

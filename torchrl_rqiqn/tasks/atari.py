@@ -1,7 +1,11 @@
 """Atari games."""
 
+from collections.abc import Callable
+
 import torch
-from tensordict import NestedKey
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from tensordict import NestedKey, TensorDictBase
 from torch import nn
 from torchrl.data import Storage
 from torchrl.envs import EnvBase, RewardClipping, Transform
@@ -15,6 +19,7 @@ from .base import Split, Task
 
 class AtariTask(Task):
     wave = 32
+    shown_keys = ("pixels",)
     log_every = 250_000  # Dopamine's iteration
 
     def time_limit(self, split: Split) -> int:
@@ -49,3 +54,13 @@ class AtariTask(Task):
 
     def storage(self, capacity: int, directory: str | None, device: torch.device) -> Storage:
         return FrameStorage(capacity, directory=directory)
+
+    def viewer(self, axes: Axes) -> Callable[[TensorDictBase], list[Artist]]:
+        screen = axes.imshow(torch.zeros(STACK_SHAPE[1:]), cmap="gray", vmin=0, vmax=255)
+        axes.set_axis_off()
+
+        def show(step: TensorDictBase) -> list[Artist]:
+            screen.set_data(step["pixels"][-1])
+            return [screen]
+
+        return show

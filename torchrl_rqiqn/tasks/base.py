@@ -7,6 +7,8 @@ from functools import cached_property
 from typing import Any
 
 import torch
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from tensordict import NestedKey, TensorDictBase
 from tensordict.nn import TensorDictModuleBase
@@ -17,6 +19,8 @@ from torchrl.envs import Compose, EnvBase, Transform, TransformedEnv
 from torchrl_rqiqn._checks import within
 from torchrl_rqiqn.configs.schema import TrainConfig
 from torchrl_rqiqn.envs.noise import ActuatorNoise
+from torchrl_rqiqn.envs.usv.transforms import BoatFeatures
+from torchrl_rqiqn.monitor import Residual, Signal, Spread, Surprise
 
 from .episodes import derive_seed
 
@@ -40,6 +44,8 @@ class Task(ABC):
     """Flags ``[B, 1]`` that the environment raises when an episode ends."""
     wave = 250
     """The most episodes that are played at once."""
+    shown_keys: Sequence[str] = ()
+    """The entries that :meth:`viewer` draws."""
     picture_name = "trajectories"
     log_every = 2**62
     """The most frames that one logged point may cover."""
@@ -109,6 +115,10 @@ class Task(ABC):
     def picture(self, actor: TensorDictModuleBase) -> Figure | None:
         return None
 
+    def features(self, split: Split = Split.TEST) -> BoatFeatures | None:
+        """Preprocessing with a history, which an exported policy has to carry inside."""
+        return None
+
     def learning_reward(self) -> Transform | None:
         """A transform of ``("next", "reward")`` into what the agent learns from."""
         return None
@@ -130,8 +140,18 @@ class Task(ABC):
         return {"actuator_noise": transform_parameter(env, ActuatorNoise, "chance", high=1)}
 
     def monitored_keys(self) -> list[NestedKey]:
-        """The observations that a shift monitor's model predicts."""
-        return self.observation_keys
+        """The observations that a shift monitor's model predicts: all but images."""
+        spec = self.observation_spec
+        return [key for key in self.observation_keys if spec[key].dtype != torch.uint8]
+
+    def signals(self) -> list[Signal]:
+        """What a shift monitor watches on this task."""
+        keys = self.monitored_keys()
+        return [Spread(), Surprise(self.config.agent.gamma), *([Residual(keys)] if keys else [])]
+
+    def viewer(self, axes: Axes) -> Callable[[TensorDictBase], list[Artist]]:
+        """Draws the first test episode's scene. Returns a function that shows one of its steps."""
+        raise NotImplementedError
 
 
 Parameter = tuple[float, Callable[[float], None]]

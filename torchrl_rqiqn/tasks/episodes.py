@@ -32,6 +32,7 @@ def play(
     policy: TensorDictModuleBase,
     record: Sequence[NestedKey] = (),
     before_step: Callable[[int], None] | None = None,
+    max_steps: float = math.inf,
 ) -> TensorDictBase:
     """One greedy episode in each of the B environments, so that short ones are not favoured.
 
@@ -44,7 +45,7 @@ def play(
     state = env.reset()
     alive = torch.ones(env.batch_size, dtype=torch.bool, device=env.device)
     with set_exploration_type(ExplorationType.DETERMINISTIC):
-        while len(rows := alive.nonzero().view(-1)):
+        while len(rows := alive.nonzero().view(-1)) and len(columns["alive"]) < max_steps:
             if before_step is not None:
                 before_step(len(columns["alive"]))
             if len(rows) == len(alive):

@@ -1,9 +1,12 @@
 """The boat task."""
 
+from collections.abc import Callable
 from dataclasses import asdict, replace
 from functools import cached_property, partial
 
 import torch
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from tensordict import NestedKey, TensorDictBase
 from tensordict.nn import TensorDictModuleBase
@@ -13,7 +16,7 @@ from torchrl.envs import EnvBase, Transform
 from torchrl_rqiqn.configs.schema import TrainConfig
 from torchrl_rqiqn.envs.usv.boat import controls
 from torchrl_rqiqn.envs.usv.env import OUTCOMES, USVEnv
-from torchrl_rqiqn.envs.usv.rendering import plot_paths
+from torchrl_rqiqn.envs.usv.rendering import BoatView, plot_paths
 from torchrl_rqiqn.envs.usv.sampling import BENCHMARK_RULES, benchmark_scenes, random_scenes
 from torchrl_rqiqn.envs.usv.scenes import Scenes
 from torchrl_rqiqn.envs.usv.transforms import (
@@ -49,6 +52,7 @@ class USVTask(Task):
     score = "success"
     outcomes = OUTCOMES
     wave = 2048
+    shown_keys = ("pose", "observation")
 
     def __init__(self, config: TrainConfig) -> None:
         super().__init__(config)
@@ -92,15 +96,16 @@ class USVTask(Task):
         physics = settings.physics if split == Split.CALIBRATION else None
         return make(scenes=random_scenes(len(episodes), seed, rules, physics))
 
-    def features(self) -> BoatFeatures | None:
-        frames = self.env_config.frames
-        return BoatFeatures(frames, self.env_config.physics) if frames else None
+    def features(self, split: Split = Split.TEST) -> BoatFeatures | None:
+        settings = self.env_config
+        navigate_at = self.substeps(split) if settings.navigator else None
+        return BoatFeatures(settings.frames, settings.physics, navigate_at) if settings.frames else None
 
     def transforms(self, base: EnvBase, split: Split, shiftable: bool) -> list[Transform]:
         settings, parts = self.env_config, super().transforms(base, split, shiftable)
         if settings.sensor_noise or settings.sonar_dropout or shiftable:
             parts.append(BoatSensorNoise(settings.sensor_noise, settings.sonar_dropout))
-        if (features := self.features()) is not None:
+        if (features := self.features(split)) is not None:
             parts.append(features)
         if split != Split.TRAINING or self.config.agent.risk == "adaptive":
             parts.append(SonarRiskLevel(settings.physics))
@@ -166,3 +171,7 @@ class USVTask(Task):
 
     def monitored_keys(self) -> list[NestedKey]:
         return ["observation"]
+
+    def viewer(self, axes: Axes) -> Callable[[TensorDictBase], list[Artist]]:
+        view = BoatView(axes, self.test_scenes[0], self.env_config.physics)
+        return lambda step: view.show(step["pose"], step["observation"])

@@ -120,6 +120,9 @@ def isolated(config: TrainConfig) -> Iterator[None]:
     """Leaves the caller's thread count and random stream as they were."""
     threads = torch.get_num_threads()
     torch.set_num_threads(config.threads)
+    # glibc returns freed blocks to the system, and faults them in again at every update, until it
+    # has seen one this large freed.
+    torch.empty(31 << 20, dtype=torch.uint8)
     try:
         with own_randomness(config.seed):
             yield

@@ -1,0 +1,92 @@
+import math
+
+import pytest
+import torch
+from torchrl.envs import Compose, check_env_specs
+
+from torchrl_rqiqn.envs.noise import ActuatorNoise
+from torchrl_rqiqn.envs.usv import (
+    BoatFeatures,
+    BoatSensorNoise,
+    MirrorBoat,
+    Scenes,
+    SonarRiskLevel,
+    USVEnv,
+    random_scenes,
+)
+from torchrl_rqiqn.envs.usv.navigation import SECTORS, locate_vortex
+
+WALL = {"start": [10, 10], "goal": [40, 10], "heading": 0, "speed": 0, "vortices": [], "obstacles": [[15, 10, 1]]}
+
+
+def drive(scenes, actions, transform):
+    env, remaining = USVEnv(scenes=scenes, dtype=torch.float64).append_transform(transform), iter(actions)
+    return env.rollout(len(actions), lambda td: td.set("action", next(remaining)), break_when_any_done=False)
+
+
+def test_specs():
+    parts = ActuatorNoise(0.1, 9), BoatSensorNoise(0.1, 0.1), BoatFeatures(2, navigate_at=10), SonarRiskLevel()
+    check_env_specs(USVEnv(3).append_transform(Compose(*parts)))
+
+
+def test_history_shifts_and_restarts_with_the_episode():
+    steps = USVEnv(4, max_steps=3).append_transform(BoatFeatures(3)).rollout(5, break_when_any_done=False)
+    now, after = steps["features"].view(4, 5, 3, 29), steps["next", "features"].view(4, 5, 3, 29)
+    assert torch.equal(after[:, :, :2], now[:, :, 1:])
+    assert torch.equal(now[:, 3, 0], now[:, 3, 2])
+
+
+def test_a_mirrored_sample_is_what_the_mirrored_scene_gives():
+    scenes, flip = random_scenes(6, seed=2), torch.tensor([1.0, -1.0])
+    mirrored = Scenes(
+        scenes.start * flip,
+        scenes.goal * flip,
+        -scenes.heading,
+        scenes.speed,
+        scenes.vortices * torch.tensor([1, -1, -1]),
+        scenes.obstacles * torch.tensor([1, -1, 1]),
+    )
+    actions = torch.randint(6, 9, (12, 6))
+    seen = drive(scenes, actions, BoatFeatures(2, navigate_at=10)).reshape(-1)
+    true = drive(mirrored, 14 - actions, BoatFeatures(2, navigate_at=10)).reshape(-1)
+    sample = MirrorBoat(BoatFeatures(2, navigate_at=10))(seen.clone())
+    for key in ("features", "action", ("next", "features")):
+        torch.testing.assert_close(sample[key][::2], true[key][::2], atol=1e-5, rtol=0)
+        assert torch.equal(sample[key][1::2], seen[key][1::2])
+
+
+def test_three_currents_locate_a_vortex_in_a_stream():
+    points = torch.tensor([[0, 1 + 0.2j, 2 - 0.3j]], dtype=torch.complex128)
+    flow = (3 / 1j / (points - (4 + 2j))).conj() + (0.5 - 0.2j)
+    centre, strength, _ = locate_vortex((points.real, points.imag), (flow.real, flow.imag))
+    assert [part.item() for part in (*centre, *strength)] == pytest.approx([4, 2, 0, -3], abs=1e-5)
+
+
+def test_an_obstacle_is_remembered_astern():
+    steps = drive(Scenes.from_list([WALL]), torch.full((6, 1), 5), BoatFeatures(1, navigate_at=10))
+    last = steps[0, -1]["next"]
+    assert last["pose"][2].item() == pytest.approx(math.pi)
+    assert not last["observation"][4:].any()
+    assert last["features"][-SECTORS // 2].item() == pytest.approx(1 - 4 / 10, abs=1e-6)
+
+
+def test_the_risk_level_is_the_nearest_hit_over_the_range():
+    scenes = Scenes.from_list([WALL, {**WALL, "obstacles": []}])
+    level = USVEnv(scenes=scenes).append_transform(SonarRiskLevel()).reset()["risk_level"]
+    assert level.flatten().tolist() == pytest.approx([0.4, 1])
+
+
+def test_sensor_noise_leaves_misses_and_drops_hits():
+    env = USVEnv(scenes=Scenes.from_list([WALL] * 2000)).append_transform(BoatSensorNoise(0.1, 0.25))
+    seen = env.reset()["observation"]
+    assert seen[:, 0].std() == pytest.approx(0.1, rel=0.1)
+    assert not seen[:, 4:14].any()
+    assert (seen[:, 14] == 0).float().mean() == pytest.approx(0.25, abs=0.04)
+
+
+def test_a_slip_moves_the_boat_but_is_not_seen():
+    transform = Compose(ActuatorNoise(0.9, 9), BoatFeatures(1))
+    steps = drive(Scenes.from_list([WALL] * 2000), torch.full((1, 2000), 4), transform)
+    assert (steps["action"] == 4).all()
+    assert not steps["next", "features"][..., 5:7].any()
+    assert (steps["next", "pose"][..., 2] != 0).float().mean() == pytest.approx(0.9 * 2 / 3, abs=0.04)

@@ -1,0 +1,103 @@
+from functools import partial
+
+import gymnasium
+import numpy as np
+import pytest
+import torch
+from gymnasium.utils.env_checker import check_env
+from torchrl.envs import check_env_specs
+
+import torchrl_rqiqn as rq
+from tests.helpers import tiny_run
+from torchrl_rqiqn.envs.usv import USVEnv
+
+BOAT = "torchrl_rqiqn.envs.usv.gym:USV-v0"
+spaces = gymnasium.spaces
+
+
+class Guess(gymnasium.Env):
+    """Pays 1 for the action that the observation's ``cue`` names. Its spaces start off zero."""
+
+    action_space = spaces.Discrete(2, start=5)
+    observation_space = spaces.Dict(
+        cue=spaces.Discrete(2, start=-1),
+        picture=spaces.Box(0, 255, (6, 5), np.uint8),
+        rest=spaces.Tuple([spaces.MultiDiscrete([2, 3]), spaces.MultiBinary(2), spaces.Box(0, 1, (), np.float64)]),
+    )
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.cue = int(self.np_random.integers(2))
+        self.seen = {"cue": self.cue - 1, "picture": np.zeros((6, 5)), "rest": ([1, 2], [0, 1], 0.5)}
+        return self.seen, {}
+
+    def step(self, action):
+        return self.seen, float(action == 5 + self.cue), True, False, {}
+
+
+gymnasium.register("Guess-v0", Guess)
+
+
+@pytest.mark.parametrize("name", ["CartPole-v1", "FrozenLake-v1", "Blackjack-v1", "Taxi-v4", "Guess-v0"])
+def test_specs(name):
+    check_env_specs(rq.GymBatch(partial(gymnasium.make, name), 3), break_when_any_done=False)
+
+
+def test_a_users_own_environment_is_learned(tmp_path):
+    more = ["total_frames=2000", "evaluation.episodes=50", "replay.batch_size=32"]
+    run = tiny_run(tmp_path / "run", "experiment=gym", "env.id=Guess-v0", *more)
+    assert rq.evaluate(run)["return"] == 1
+
+
+def test_the_infos_mask_is_obeyed(tmp_path):
+    task, actor = rq.load_run(tiny_run(tmp_path / "run", "experiment=gym", "env.id=Taxi-v4"))
+    steps = task.specimen.rollout(20, actor)
+    assert not steps["action_mask"].all()
+    assert steps["action_mask"].gather(-1, steps["action"].unsqueeze(-1)).all()
+
+
+def test_neighbouring_seeds_share_no_episode():
+    make = partial(gymnasium.make, "CartPole-v1")
+    starts = torch.cat([rq.GymBatch(make, 8, seed).reset()["observation"] for seed in (0, 1)])
+    assert len(starts.unique(dim=0)) == 16
+
+
+def test_a_saved_state_continues_or_says_that_it_cannot():
+    first, second = (rq.GymBatch(partial(gymnasium.make, "FrozenLake-v1"), 8, seed) for seed in (0, 1))
+    first.rollout(9, break_when_any_done=False)
+    first.reset()
+    state = first.step_and_maybe_reset(first.rand_action(first.reset()))[1]
+    second.load_state_dict(first.state_dict())
+    assert second.restored
+    assert (first.step(state.clone()) == second.step(state.clone())).all()
+    changed = rq.GymBatch(partial(gymnasium.make, "FrozenLake-v1", is_slippery=False), 8)
+    changed.load_state_dict(first.state_dict())
+    assert not changed.restored
+
+
+def test_continuous_actions_say_what_to_use():
+    with pytest.raises(ValueError, match="QuantileCritic"):
+        rq.GymBatch(partial(gymnasium.make, "Pendulum-v1"))
+
+
+def test_the_gymnasium_boat_passes_its_checker_and_has_the_same_physics():
+    env = gymnasium.make(BOAT, render_mode="rgb_array")
+    check_env(env.unwrapped)
+    native = USVEnv(seed=3)
+    state = native.reset()
+    np.testing.assert_array_equal(env.reset(seed=3)[0], state["observation"][0])
+    before = env.render()
+    after = native.step(state.set("action", torch.tensor([8])))["next"]
+    observation, reward, *_ = env.step(8)
+    np.testing.assert_array_equal(observation, after["observation"][0])
+    assert reward == after["reward"].item()
+    assert (env.render() != before).any()
+
+
+def test_vector_boats_reset_at_their_next_step():
+    env = gymnasium.make_vec(BOAT, 3, max_steps=2)
+    env.reset(seed=0)
+    steps = [env.step(np.full(3, 7)) for _ in range(5)]
+    assert [step[3].all() for step in steps] == [False, True, False, False, True]
+    assert not steps[2][1].any()
+    assert steps[2][0] in env.observation_space

@@ -1,0 +1,125 @@
+import pytest
+import torch
+from tensordict import TensorDict
+from tensordict.nn import TensorDictModule
+from torch import nn
+from torchrl import modules as stock
+from torchrl.data import Bounded, Categorical, Composite, MultiCategorical, OneHot, Unbounded
+from torchrl.envs import ExplorationType, set_exploration_type
+
+import torchrl_rqiqn as rq
+from tests.helpers import table_actor
+from torchrl_rqiqn.modules import ImageEncoder, NoisyLinear, ValueHead
+
+
+def exploring():
+    return set_exploration_type(ExplorationType.RANDOM)
+
+
+def states(count=7):
+    return TensorDict(observation=torch.randn(count, 5), batch_size=[count])
+
+
+def implicit_actor(spec=None, **options):
+    network = rq.ValueNetwork(nn.Linear(5, 8), rq.ImplicitQuantileHead(8, 3, **options))
+    return rq.QuantileActor(network, spec or Categorical(3), fractions=11)
+
+
+@pytest.mark.parametrize("noisy", [False, True])
+def test_the_actor_is_random_only_while_exploring(noisy):
+    actor, batch = implicit_actor(noisy=noisy), states()
+    before = torch.get_rng_state()
+    first = actor(batch.copy())
+    assert torch.equal(first["quantiles"], actor(batch.copy())["quantiles"])
+    assert torch.equal(torch.get_rng_state(), before)
+    assert first["quantiles"].shape == (7, 11, 3)
+    assert torch.equal(first["action"], first["quantiles"].mean(1).argmax(1))
+    with exploring():
+        assert not torch.equal(actor(batch.copy())["quantiles"], actor(batch.copy())["quantiles"])
+
+
+def test_a_tie_sets_one_bit_and_an_unbatched_state_works():
+    actor = rq.QuantileActor(table_actor([[[1, 1, 0]]]).network, OneHot(3))
+    assert actor(TensorDict(observation=torch.tensor(0)))["action"].tolist() == [True, False, False]
+
+
+def test_masks_hold_in_acting_and_exploring():
+    mask = torch.tensor([True, False, True]).expand(500, 3)
+    batch = TensorDict(observation=torch.zeros(500).long(), action_mask=mask, batch_size=[500])
+    assert table_actor([[[0, 9, 1]]])(batch)["action"].unique().tolist() == [2]
+    with exploring():
+        assert rq.EpsilonGreedy(Categorical(3), 10)(batch)["action"].unique().tolist() == [0, 2]
+
+
+def test_epsilon_decays_in_closed_form_and_waits_to_be_asked():
+    batch = TensorDict(action=torch.zeros(4000).long(), batch_size=[4000])
+    ours = rq.EpsilonGreedy(Categorical(2), frames=50_000_000, end=0)
+    theirs = stock.EGreedyModule(Categorical(2), 1.0, 0.0, 50_000_000)
+    assert not ours(batch.copy())["action"].any()
+    assert theirs(batch.copy())["action"].any()
+    theirs.step(1000)
+    assert theirs.eps == 1
+    ours.set_frames(25_000_000)
+    with exploring():
+        assert ours(batch)["action"].float().mean() == pytest.approx(0.25, abs=0.03)
+
+
+def test_noise_differs_between_environments_unlike_torchrls():
+    same = torch.ones(2, 3, 4)
+    with exploring():
+        ours, theirs = NoisyLinear(4, 5)(same), stock.NoisyLinear(4, 5)(same)
+    torch.testing.assert_close(theirs[0], theirs[1])
+    assert not torch.allclose(ours[0], ours[1])
+    torch.testing.assert_close(ours[0, 0], ours[0, 1])
+
+
+@pytest.mark.parametrize("head", [rq.ImplicitQuantileHead, rq.FixedQuantileHead])
+def test_shared_fractions_give_what_copies_of_them_give(head):
+    module, features, tau = head(8, 3), torch.randn(4, 7, 8), torch.rand(9).expand(4, 7, 9)
+    torch.testing.assert_close(module(features, tau), module(features, tau.contiguous()))
+
+
+def test_dueling_is_value_plus_centred_advantage():
+    head, features = ValueHead(8, 3, dueling=True, scale=2), torch.randn(7, 8)
+    raw = head.layers(features)
+    expected = raw[:, 3:] + raw[:, :3] - raw[:, :3].mean(1, keepdim=True)
+    torch.testing.assert_close(head(features), 2 * expected)
+
+
+def test_samplers():
+    like = torch.empty(0)
+    assert rq.GridFractions(2).sample([5], like).tolist() == [0.25, 0.75]
+    assert (rq.StratifiedFractions(8).sample([50], like).mul(8).long() == torch.arange(8)).all()
+    assert rq.UniformFractions(8, shared=True).sample([50], like).shape == (8,)
+    with pytest.raises(ValueError, match="1,024"):
+        rq.UniformFractions(10**6)
+
+
+def test_the_encoder_scales_by_the_specs():
+    spec = Composite(
+        cell=Categorical(3), pair=MultiCategorical([2, 2]), level=Bounded(10, 20, ()), far=Unbounded(1)
+    )
+    encoder = rq.ObservationEncoder(spec, hidden=[])
+    given = {"cell": [1], "pair": [[1, 0]], "level": [20.0], "far": [[1.1752012]]}
+    expected = {"cell": [0, 1, 0], "pair": [0, 1, 1, 0], "level": [1], "far": [1]}
+    features = encoder(*(torch.tensor(given[key]) for key in encoder.in_keys))
+    assert features[0].tolist() == pytest.approx([x for key in encoder.in_keys for x in expected[key]])
+
+
+def test_images_are_scaled_whichever_axis_has_the_channels():
+    images = torch.randint(256, (2, 3, 9, 7), dtype=torch.uint8)
+    first, last = ImageEncoder((3, 9, 7), [(4, 3, 2)]), ImageEncoder((9, 7, 3), [(4, 3, 2)], False, True)
+    last.load_state_dict(first.state_dict())
+    expected = first.layers(images / 255).permute(0, 2, 3, 1).flatten(1)
+    torch.testing.assert_close(first(images), expected)
+    torch.testing.assert_close(last(images.permute(0, 2, 3, 1)), expected)
+
+
+def test_mistakes_are_named():
+    with pytest.raises(ValueError, match="QuantileCritic"):
+        implicit_actor(Bounded(-1, 1, (2,)))
+    with pytest.raises(ValueError, match="3 actions, and the spec 4"):
+        implicit_actor(Categorical(4))(states())
+    swapped = TensorDictModule(lambda tau: tau[:, None].repeat(1, 3, 1), ["tau"], ["quantiles"])
+    with pytest.raises(ValueError, match=r"\[7, 32, 'actions'\]"):
+        rq.QuantileActor(swapped, Categorical(3)).quantiles(states(), torch.rand(32))

@@ -1,0 +1,17 @@
+"""Shift detection: signals, a calibrated monitor, and what to do about an alarm."""
+
+from .calibration import episodes_needed
+from .monitor import ShiftMonitor
+from .response import ShiftResponse
+from .signals import Residual, Signal, Spread, Step, Surprise
+
+__all__ = [
+    "Residual",
+    "ShiftMonitor",
+    "ShiftResponse",
+    "Signal",
+    "Spread",
+    "Step",
+    "Surprise",
+    "episodes_needed",
+]

@@ -1,0 +1,267 @@
+"""The shift monitor, a TorchRL transform."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import torch
+from tensordict import TensorDictBase
+from torch import Tensor
+from torchrl.data import Categorical, Composite, Unbounded
+from torchrl.envs import Transform
+from torchrl.record.loggers import Logger
+
+from torchrl_rqiqn._files import load_tensors, save_tensors
+from torchrl_rqiqn.functional import pick_action, quantile_spread
+from torchrl_rqiqn.modules import QuantileActor
+
+from .calibration import check_enough, conformal_threshold, fitted_count, peak_scaling
+from .episodes import Episodes
+from .signals import BUILT_IN, Residual, Signal, Spread, Step, Surprise
+
+FORMAT_VERSION = 1
+RATES = (0.3, 0.08, 0.02)
+"""Of the moving averages: the fast one catches large shifts soon, the slow one small shifts."""
+NEVER = 2**40
+"""What ``"shift_calm"`` starts from: no alarm yet in this episode."""
+
+
+class ShiftMonitor(Transform):
+    """Scores every transition, and raises an alarm when the environment no longer looks normal.
+
+    It reads the ``"quantiles"`` that a :class:`QuantileActor` writes. For each environment it adds
+    ``"shift_scores"`` ``[..., signals]``, and, as ``[..., 1]``: ``"shift_alarm"``; ``"shift_signal"``,
+    the index in ``names`` of the signal that raised it, or -1; and ``"shift_calm"``, the steps since
+    the last alarm. A score that is not a number is an alarm. Every episode starts afresh.
+
+    Args:
+        signals: by default :class:`Spread`, :class:`Surprise` and :class:`Residual`.
+        actor: computes the quantiles where the acting policy writes none.
+
+    Attributes:
+        threshold: an alarm is any score above it.
+        signal_thresholds: ``[signals]``; each gives the same false-alarm rate with its signal alone.
+        horizon: the longest calibration episode; the rate holds for episodes up to this long.
+    """
+
+    def __init__(
+        self, signals: Sequence[Signal] | None = None, actor: QuantileActor | None = None
+    ) -> None:
+        super().__init__()
+        self.signals = [Spread(), Surprise(), Residual()] if signals is None else list(signals)
+        self.names = [signal.name for signal in self.signals]
+        if not self.names or len(set(self.names)) < len(self.names):
+            raise ValueError(f"a monitor needs signals with distinct names, not {self.names}")
+        self._actor = (actor,)  # in a tuple, so that its weights are not the monitor's
+        self._fitted: dict[str, Tensor] = {}
+        self._state: list[Tensor] = []
+        self.threshold, self.false_alarm_rate, self.horizon = float("nan"), float("nan"), 0
+
+    @property
+    def signal_thresholds(self) -> Tensor:
+        return self._fitted["signal_thresholds"]
+
+    @torch.no_grad()
+    def calibrate(
+        self, rollouts: TensorDictBase | Iterable[TensorDictBase], false_alarm_rate: float = 0.05
+    ) -> ShiftMonitor:
+        """Learns what is normal, so that at most that share of normal episodes raises an alarm.
+
+        Args:
+            rollouts: ``[..., T]`` from a reset, with the policy that will be watched, as
+                ``env.rollout(limit, actor, break_when_any_done=False)`` gives. Each row's first
+                episode counts.
+        """
+        keys = [key for signal in self.signals for key in signal.keys()]  # noqa: SIM118
+        several = [rollouts] if isinstance(rollouts, TensorDictBase) else rollouts
+        episodes = Episodes.of(several, self._read, keys)
+        check_enough(len(episodes), false_alarm_rate)
+        order = torch.randperm(len(episodes), generator=torch.Generator().manual_seed(0))
+        fitting = order.to(episodes.lengths.device) < fitted_count(len(episodes))
+        fitted = self._fit(episodes.select(fitting))
+
+        held_out = episodes.select(~fitting)
+        peaks = fitted["mean"].new_full((len(held_out), len(self.signals)), -torch.inf)
+        for running, averages in self._averages(held_out, fitted):
+            peaks[running] = torch.maximum(peaks[running], _scores(averages, fitted))
+        if not peaks.isfinite().all():
+            raise ValueError("a signal is not finite on the calibration episodes")
+        fitted["signal_thresholds"] = conformal_threshold(peaks, false_alarm_rate)
+        self.threshold = float(conformal_threshold(peaks.amax(1), false_alarm_rate))
+        self.false_alarm_rate, self.horizon = false_alarm_rate, int(episodes.lengths.max())
+        self._fitted, self._state = fitted, []
+        return self
+
+    def _fit(self, episodes: Episodes) -> dict[str, Tensor]:
+        for signal in self.signals:
+            signal.fit(episodes.all_steps())
+        values = [parts for _, parts in self._values(episodes)]
+        joined = torch.cat([torch.cat(parts, 1) for parts in values])
+        widths = torch.tensor([part.shape[1] for part in values[0]], device=joined.device)
+        fitted = {
+            "mean": joined.mean(0),
+            "rates": joined.new_tensor(RATES).view(-1, 1),
+            "owner": torch.arange(len(widths), device=joined.device).repeat_interleave(widths),
+            "signal_thresholds": joined.new_full(widths.shape, -torch.inf),
+        }
+        sides = joined.new_tensor([1.0, -1.0]).view(2, 1, 1)
+        peaks = joined.new_full((len(episodes), 2, len(RATES), joined.shape[1]), -torch.inf)
+        for running, averages in self._averages(episodes, fitted):
+            peaks[running] = torch.maximum(peaks[running], sides * averages)
+        gain, fitted["offset"] = peak_scaling(peaks, 0.05 * joined.std(0) + 1e-4)
+        fitted["gain"] = gain * sides
+        return fitted
+
+    def _new_memories(self, count: int, like: Tensor) -> list[Tensor]:
+        return [like.new_zeros(count, signal.memory_size) for signal in self.signals]
+
+    def _values(self, episodes: Episodes) -> Iterator[tuple[Tensor, list[Tensor]]]:
+        memories = self._new_memories(len(episodes), episodes.steps["value"])
+        for running, step in episodes.in_time():
+            parts = []
+            for signal, memory in zip(self.signals, memories, strict=True):
+                own = memory[running]
+                parts.append(signal(step, own).float())
+                memory[running] = own
+            yield running, parts
+
+    def _averages(
+        self, episodes: Episodes, fitted: dict[str, Tensor]
+    ) -> Iterator[tuple[Tensor, Tensor]]:
+        averages = fitted["mean"].repeat(len(episodes), 1, len(RATES), 1)
+        for running, parts in self._values(episodes):
+            averages[running] = moved = _averaged(averages[running], parts, fitted)
+            yield running, moved
+
+    def _read(self, state: TensorDictBase, after: TensorDictBase) -> Step:
+        if state.ndim != 1:
+            state, after = state.reshape(-1), after.reshape(-1)
+        quantiles, action = state.get("quantiles", None), state.get("action")
+        if quantiles is None:
+            if (actor := self._actor[0]) is None:
+                raise KeyError("the policy wrote no 'quantiles': give ShiftMonitor the actor")
+            quantiles = actor.quantiles(state, actor.risk_fractions(state))
+        if action.ndim > 1:
+            action = action.long().argmax(1) if action.shape[1] > 1 else action[:, 0]
+        taken = pick_action(quantiles.detach(), action).float()
+        spread = quantile_spread(taken).clamp_min(1e-6).unsqueeze(1)
+        return Step(state, after, action, taken.mean(1, keepdim=True), spread)
+
+    def _start(self, count: int, device: torch.device) -> list[Tensor]:
+        """Each environment's steps since an alarm, moving averages, and signals' memories."""
+        if not self._fitted:
+            raise RuntimeError("calibrate the monitor, or load one, before using it")
+        if self._fitted["mean"].device != device:
+            for holder in (self._fitted, *map(vars, self.signals)):
+                holder.update({k: v.to(device) for k, v in holder.items() if isinstance(v, Tensor)})
+        mean = self._fitted["mean"]
+        calm = torch.full((count, 1), NEVER, device=device)
+        return [calm, mean.repeat(count, 1, len(RATES), 1), *self._new_memories(count, mean)]
+
+    def _reset(self, tensordict: TensorDictBase | None, reset: TensorDictBase) -> TensorDictBase:
+        chosen = None if tensordict is None else tensordict.get("_reset", None)
+        fresh = self._start(reset.numel(), reset["done"].device)
+        if chosen is not None and self._state:
+            kept = (~chosen).view(-1).nonzero().view(-1)
+            for new, old in zip(fresh, self._state, strict=True):
+                new[kept] = old[kept]
+        self._state = fresh
+        return self._write(reset, fresh[1].new_zeros(reset.numel(), len(self.signals)), fresh[0], None)
+
+    @torch.no_grad()
+    def _step(self, tensordict: TensorDictBase, after: TensorDictBase) -> TensorDictBase:
+        step = self._read(tensordict, after)
+        calm, averages, *memories = self._state or self._start(len(step.action), step.action.device)
+        parts = [signal(step, memory) for signal, memory in zip(self.signals, memories, strict=True)]
+        averages = _averaged(averages, parts, self._fitted)
+        scores = _scores(averages, self._fitted)
+        highest, culprit = scores.max(1, keepdim=True)
+        normal = highest <= self.threshold
+        calm = (calm + 1) * normal
+        self._state = [calm, averages, *memories]
+        return self._write(after, scores, calm, culprit.masked_fill(normal, -1))
+
+    def _write(
+        self, output: TensorDictBase, scores: Tensor, calm: Tensor, culprit: Tensor | None
+    ) -> TensorDictBase:
+        culprit = torch.full_like(calm, -1) if culprit is None else culprit
+        entries = {
+            "shift_scores": scores,
+            "shift_alarm": culprit >= 0,
+            "shift_signal": culprit,
+            "shift_calm": calm,
+        }
+        for key, value in entries.items():
+            output.set(key, value if output.ndim == 1 else value.view(*output.batch_size, -1))
+        return output
+
+    def transform_observation_spec(self, spec: Composite) -> Composite:
+        column, device = (*spec.shape, 1), spec.device
+        spec["shift_scores"] = Unbounded((*spec.shape, len(self.signals)), device, torch.float32)
+        spec["shift_alarm"] = Categorical(2, column, device, torch.bool)
+        spec["shift_signal"] = Unbounded(column, device, torch.int64)
+        spec["shift_calm"] = Unbounded(column, device, torch.int64)
+        return spec
+
+    def log(self, logger: Logger, batch: TensorDictBase, step: int) -> None:
+        """Logs a batch's share of alarmed steps, in all and by signal, and its highest scores."""
+        culprit, scores = batch["next", "shift_signal"], batch["next", "shift_scores"]
+        logger.log_scalar("shift/alarm", float((culprit >= 0).float().mean()), step)
+        logger.log_scalar("shift/threshold", self.threshold, step)
+        for index, name in enumerate(self.names):
+            logger.log_scalar(f"shift/alarm_{name}", float((culprit == index).float().mean()), step)
+            logger.log_scalar(f"shift/score_{name}", float(scores[..., index].max()), step)
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Saves the calibration and the signals' attributes, but not the open episodes."""
+        if not self._fitted:
+            raise RuntimeError("calibrate the monitor before saving it")
+        signals = {signal.name: dict(vars(signal)) for signal in self.signals}
+        for name, attributes in signals.items():
+            if not _is_plain(attributes):
+                raise ValueError(f"signal {name!r} has attributes that are not tensors or plain values")
+        settings = {name: getattr(self, name) for name in ("threshold", "false_alarm_rate", "horizon")}
+        save_tensors({"signals": signals, "fitted": self._fitted, **settings}, Path(path), FORMAT_VERSION)
+
+    @classmethod
+    def load(
+        cls,
+        path: str | PathLike[str],
+        custom: Sequence[Signal] = (),
+        actor: QuantileActor | None = None,
+    ) -> ShiftMonitor:
+        """Loads a monitor. A file holds no code, so pass an instance of each ``custom`` signal."""
+        saved = load_tensors(Path(path), FORMAT_VERSION)
+        if "fitted" not in saved:
+            raise ValueError(f"{path} is not a saved monitor")
+        known = {name: kind() for name, kind in BUILT_IN.items()} | {one.name: one for one in custom}
+        for name, attributes in saved["signals"].items():
+            if name not in known:
+                raise ValueError(f"{path} uses the signal {name!r}: pass one in custom=[...]")
+            vars(known[name]).update(attributes)
+        monitor = cls([known[name] for name in saved["signals"]], actor)
+        monitor._fitted = saved["fitted"]
+        for name in ("threshold", "false_alarm_rate", "horizon"):
+            setattr(monitor, name, saved[name])
+        return monitor
+
+
+def _averaged(averages: Tensor, parts: list[Tensor], fitted: dict[str, Tensor]) -> Tensor:
+    """Moving averages ``[B, 1, rates, C]`` after one more step's values."""
+    return averages.lerp(torch.cat(parts, 1).float()[:, None, None], fitted["rates"])
+
+
+def _scores(averages: Tensor, fitted: dict[str, Tensor]) -> Tensor:
+    """``[B, signals]``: each signal's most unusual average, upwards or downwards."""
+    each = torch.addcmul(fitted["offset"], averages, fitted["gain"]).amax((1, 2))
+    scores = each.new_empty(len(each), len(fitted["signal_thresholds"]))
+    return scores.scatter_reduce_(1, fitted["owner"].expand_as(each), each, "amax", include_self=False)
+
+
+def _is_plain(value: Any) -> bool:
+    if isinstance(value, dict | list | tuple):
+        return all(map(_is_plain, value.values() if isinstance(value, dict) else value))
+    return value is None or type(value) in (Tensor, bool, int, float, str)

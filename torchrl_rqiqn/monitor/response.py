@@ -1,0 +1,79 @@
+"""A policy that acts on the monitor's alarm."""
+
+from collections.abc import Callable
+
+from tensordict import TensorDictBase
+from tensordict.nn import TensorDictModuleBase
+from torch import Tensor
+
+from torchrl_rqiqn._checks import at_least
+from torchrl_rqiqn.functional import RiskMeasure
+from torchrl_rqiqn.modules import QuantileActor
+
+from .monitor import NEVER
+
+
+class ShiftResponse(TensorDictModuleBase):
+    """Acts as ``actor`` does, except in the environments where a :class:`ShiftMonitor` is alarmed.
+
+    It writes ``"responding"`` ``[..., 1]``. Its ``"quantiles"`` are always the actor's own, so the
+    monitor goes on seeing what it was calibrated on.
+
+    Args:
+        risk: act by this more cautious measure.
+        fallback: or hand over to this policy, which gets only the alarmed rows.
+        hook: called as ``hook(indices, rows)`` when environments begin to respond, to ask a person
+            to step in, say. It may block.
+        calm_steps: control returns after this many steps without an alarm, and at every reset;
+            ``None`` waits for the reset.
+    """
+
+    def __init__(
+        self,
+        actor: QuantileActor,
+        *,
+        risk: RiskMeasure | None = None,
+        fallback: Callable[[TensorDictBase], TensorDictBase] | None = None,
+        hook: Callable[[Tensor, TensorDictBase], object] | None = None,
+        calm_steps: int | None = 20,
+    ) -> None:
+        if risk is not None and fallback is not None:
+            raise ValueError("give a cautious risk or a fallback policy, not both")
+        if risk is None and fallback is None and hook is None:
+            raise ValueError("give a response: risk, fallback or hook")
+        at_least(1, calm_steps=calm_steps)
+        super().__init__()
+        self.actor, self.risk, self.fallback, self.hook = actor, risk, fallback, hook
+        self.calm_steps = calm_steps or NEVER
+        self.in_keys = [*actor.in_keys, "shift_calm"]
+        self.out_keys = [*actor.out_keys, "responding"]
+        self._before: Tensor | None = None
+
+    def forward(self, tensordict: TensorDictBase) -> TensorDictBase:
+        responding = tensordict["shift_calm"] < self.calm_steps
+        tensordict = self.actor(tensordict).set("responding", responding)
+        now, before = responding.view(-1), self._before
+        self._before = now
+        if not now.any():
+            return tensordict
+        flat = tensordict.reshape(-1)
+        if self.hook is not None:
+            same_rows = before is not None and before.shape == now.shape
+            begun = now & ~before if same_rows else flat["shift_calm"].view(-1) == 0  # type: ignore[operator]
+            if len(indices := begun.nonzero().view(-1)):
+                self.hook(indices, flat[indices])
+        if self.risk is not None or self.fallback is not None:
+            key, indices = self.actor.action_key, now.nonzero().view(-1)
+            action = flat[key].clone()
+            action[indices] = self._respond(flat[indices])[key]
+            tensordict.set(key, action.view_as(tensordict[key]))
+        return tensordict
+
+    def _respond(self, rows: TensorDictBase) -> TensorDictBase:
+        if self.fallback is not None:
+            return self.fallback(rows)
+        usual, self.actor.risk = self.actor.risk, self.risk
+        try:
+            return self.actor(rows)
+        finally:
+            self.actor.risk = usual
