@@ -2,8 +2,8 @@
 
 from hydra.core.config_store import ConfigStore
 
-from .commands import COMMANDS
-from .schema import ENV_SCHEMAS
+from torchrl_rqiqn.configs.commands import COMMANDS
+from torchrl_rqiqn.configs.schema import ENV_SCHEMAS
 
 for _name, _schema in COMMANDS.items():
     ConfigStore.instance().store(name=f"{_name}_schema", node=_schema)

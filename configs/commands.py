@@ -5,8 +5,7 @@ from dataclasses import dataclass
 from omegaconf import MISSING
 
 from torchrl_rqiqn._checks import at_least, one_of, positive, within
-
-from .schema import MAX_EPISODES, TrainConfig, check_risk
+from torchrl_rqiqn.configs.schema import MAX_EPISODES, TrainConfig, check_risk
 
 
 @dataclass

@@ -8,8 +8,7 @@ from hydra.core.global_hydra import GlobalHydra
 from omegaconf import DictConfig, OmegaConf
 
 from torchrl_rqiqn._checks import one_of
-
-from .schema import ENV_SCHEMAS, TrainConfig
+from torchrl_rqiqn.configs.schema import ENV_SCHEMAS, TrainConfig
 
 Schema = TypeVar("Schema")
 

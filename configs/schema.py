@@ -83,6 +83,7 @@ class AtariConfig(EnvConfig):
         default_factory=lambda: [[32, 8, 4], [64, 4, 2], [64, 3, 1]]
     )
     same_padding: bool = True
+    subtract_background: bool = False  # each pixel's median under random play
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -223,10 +224,12 @@ class ExplorationConfig:
     end: float = 0.05
     share: float = 0.1  # of the run, over which epsilon falls
     frames: int | None = None  # replaces the share, and counts from the end of the warm-up
+    longest_hold: int = 1  # the most steps for which a random action is repeated
 
     def __post_init__(self) -> None:
         within(0, 1, start=self.start, end=self.end, share=self.share)
         at_least(0, frames=self.frames)
+        within(1, 10_000, longest_hold=self.longest_hold)
 
 
 @dataclass
@@ -243,7 +246,9 @@ class EvaluationConfig:
     weights: str = "best"  # the ones to report: best on validation, or last
 
     def __post_init__(self) -> None:
-        within(1, MAX_EPISODES, episodes=self.episodes, validation_episodes=self.validation_episodes)
+        within(
+            1, MAX_EPISODES, episodes=self.episodes, validation_episodes=self.validation_episodes
+        )
         within(0, MAX_EPISODES, calibration_episodes=self.calibration_episodes)
         within(1, 1024, fractions=self.fractions)
         at_least(0, validations=self.validations)

@@ -63,9 +63,10 @@ class AtariEnv(EnvBase):
             episodic_life=False,
             full_action_space=False,
         )
+        actions: Any = self.emulators.single_action_space
         pixels = Bounded(0, 255, STACK_SHAPE, dtype=torch.uint8)
         self.observation_spec = Composite(pixels=pixels).expand(num_envs)
-        self.action_spec = Categorical(int(self.emulators.single_action_space.n), (num_envs,))
+        self.action_spec = Categorical(int(actions.n), (num_envs,))
         self.reward_spec = Unbounded((num_envs, 1))
         flags = {name: Categorical(2, (num_envs, 1), dtype=torch.bool) for name in _ENDINGS}
         self.done_spec = Composite(flags, shape=[num_envs])

@@ -140,9 +140,12 @@ def _numbered(space: spaces.Space) -> tuple[int, Callable[[int], Any]]:
     grid, sizes = space, space.nvec.flatten().tolist()
     if math.prod(sizes) > MAX_ACTIONS:
         raise ValueError(f"{space} has more than {MAX_ACTIONS:,} combinations of actions")
-    return math.prod(sizes), lambda index: grid.start + np.reshape(
-        np.unravel_index(index, sizes), grid.shape
-    ).astype(grid.dtype)
+    return (
+        math.prod(sizes),
+        lambda index: (
+            grid.start + np.reshape(np.unravel_index(index, sizes), grid.shape).astype(grid.dtype)
+        ),
+    )
 
 
 def _children(space: spaces.Space) -> dict[Any, spaces.Space] | None:

@@ -1,4 +1,4 @@
-"""Transforms that make any task noisy. Their strengths are attributes, and may change mid-episode."""
+"""Transforms that make any task noisy. Their strengths may change mid-episode."""
 
 from collections.abc import Sequence
 

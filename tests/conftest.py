@@ -28,4 +28,12 @@ def boat_run(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def cartpole_run(tmp_path_factory):
-    return tiny_run(tmp_path_factory.mktemp("cartpole") / "run", "experiment=cartpole", "agent=qrdqn")
+    return tiny_run(
+        tmp_path_factory.mktemp("cartpole") / "run", "experiment=cartpole", "agent=qrdqn"
+    )
+
+
+@pytest.fixture
+def no_pictures(monkeypatch):
+    """Drawing takes longer than a tiny run."""
+    monkeypatch.setattr("torchrl_rqiqn.training.loop.draw_figures", lambda *_: {})

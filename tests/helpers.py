@@ -75,7 +75,9 @@ def table_actor(values, **options):
     table = Table(values)
     network = TensorDictModule(table, ["observation", "tau"], ["quantiles"])
     _, steps, actions = table.values.shape
-    return rq.QuantileActor(network, Categorical(actions), fractions=rq.GridFractions(steps), **options)
+    return rq.QuantileActor(
+        network, Categorical(actions), fractions=rq.GridFractions(steps), **options
+    )
 
 
 def transitions(observation, action, reward, next_observation, terminated=False, **entries):
@@ -88,7 +90,9 @@ def transitions(observation, action, reward, next_observation, terminated=False,
         "terminated": ended,
         "done": ended,
     }
-    return TensorDict({"observation": observation, "action": action, "next": after, **entries}, action.shape)
+    return TensorDict(
+        {"observation": observation, "action": action, "next": after, **entries}, action.shape
+    )
 
 
 AGENTS = ("rqiqn", "iqn", "qrdqn", "dqn", "c51", "rainbow")

@@ -10,7 +10,9 @@ env:
   num_envs: 16
   convolutions: [[16, 8, 4], [32, 4, 2], [32, 3, 1]]
   same_padding: false
+  subtract_background: true
 agent:
+  gamma: 0.98
   n_step: 8
   radius: {midpoint: 15_000, sharpness: 2e-4}  # scores are of the radius's own size
   dueling: true
@@ -19,8 +21,9 @@ network:
   encoder: [256]
   layer_norm: true
   head: [128]
+  init: dopamine
 replay:
-  capacity: 200_000
+  capacity: 100_000
   batch_size: 32
   prioritized: true
 optimizer:
@@ -35,7 +38,7 @@ schedule:
   collect: 16
 exploration:
   end: 0.01
-  frames: 40_000
+  frames: 30_000
 evaluation:
   episodes: 20
   calibration_episodes: 2

@@ -3,7 +3,7 @@
 defaults:
   - override /env: gym
 name: gym
-total_frames: 300_000
+total_frames: 200_000
 env:
   num_envs: 16
 agent:
@@ -29,7 +29,8 @@ schedule:
 exploration:
   end: 0.03
   share: 0.25
+  longest_hold: 50
 evaluation:
-  validations: 15
-  validate_from: 0.25
-  validation_episodes: 100
+  validations: 8
+  validate_from: 0.36
+  validation_episodes: 50

@@ -11,10 +11,10 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from .flow import current
-from .scenes import ABSENT, Scenes
-from .settings import Physics
-from .sonar import sonar_hits
+from torchrl_rqiqn.envs.usv.flow import current
+from torchrl_rqiqn.envs.usv.scenes import ABSENT, Scenes
+from torchrl_rqiqn.envs.usv.settings import Physics
+from torchrl_rqiqn.envs.usv.sonar import sonar_hits
 
 ACTIONS = 9
 
@@ -69,7 +69,8 @@ def controls(action: Tensor) -> tuple[Tensor, Tensor]:
 
 def first_observation(world: World, physics: Physics) -> Tensor:
     """The observation ``[B, 4 + 2 beams]`` before any action."""
-    return _observe(world, *_velocity(*world.pose.unbind(), world.vortices, physics), physics)
+    x, y, heading, speed = world.pose.unbind()
+    return _observe(world, *_velocity(x, y, heading, speed, world.vortices, physics), physics)
 
 
 def advance(
@@ -130,7 +131,7 @@ def _velocity(
 def _contacts(
     x: Tensor, y: Tensor, obstacles: Tensor, physics: Physics
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """For a track ``[S, B]``: outside the map ``[S, B]``; ever touching ``[B]``; collided ``[B]``."""
+    """Of a track ``[S, B]``: off the map ``[S, B]``; ever touching, and collided, ``[B]``."""
     outside = (torch.minimum(x, y) < 0) | (torch.maximum(x, y) > physics.map_size)
     centre_x, centre_y, radius = obstacles.unbind()
     dx, dy = x[:, None] - centre_x, y[:, None] - centre_y

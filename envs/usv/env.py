@@ -12,11 +12,10 @@ from torchrl.data import Categorical, Composite, Unbounded
 from torchrl.envs import EnvBase
 
 from torchrl_rqiqn._checks import at_least, within
-
-from .boat import ACTIONS, World, advance, first_observation
-from .pool import ScenePool
-from .scenes import Scenes
-from .settings import MAX_BEAM_TESTS, MAX_BOATS, Physics, SceneRules, Stage
+from torchrl_rqiqn.envs.usv.boat import ACTIONS, World, advance, first_observation
+from torchrl_rqiqn.envs.usv.pool import ScenePool
+from torchrl_rqiqn.envs.usv.scenes import Scenes
+from torchrl_rqiqn.envs.usv.settings import MAX_BEAM_TESTS, MAX_BOATS, Physics, SceneRules, Stage
 
 OUTCOMES = ("success", "success_strict", "collision")
 ENDINGS = ("done", "terminated", "truncated")

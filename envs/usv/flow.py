@@ -5,11 +5,11 @@ import math
 import torch
 from torch import Tensor
 
-from .settings import Physics
+from torchrl_rqiqn.envs.usv.settings import Physics
 
 
 def current(x: Tensor, y: Tensor, vortices: Tensor, physics: Physics) -> tuple[Tensor, Tensor]:
-    """The current's x and y parts ``[B]`` at points ``[B]``, from ``vortices`` ``[3, V, B or 1]``."""
+    """The current's x and y ``[B]`` at points ``[B]``, from vortices ``[3, V, B or 1]``."""
     centre_x, centre_y, circulation = vortices.unbind()
     dx, minus_dy = x - centre_x, centre_y - y
     squared = torch.addcmul(dx * dx, minus_dy, minus_dy)

@@ -10,18 +10,18 @@ from gymnasium.vector.utils import batch_space
 from matplotlib.figure import Figure
 from tensordict import TensorDict, TensorDictBase
 
-from .boat import ACTIONS
-from .env import OUTCOMES, USVEnv
-from .rendering import BoatView, Flipbook
+from torchrl_rqiqn.envs.usv.boat import ACTIONS
+from torchrl_rqiqn.envs.usv.env import OUTCOMES, USVEnv
+from torchrl_rqiqn.envs.usv.rendering import BoatView, Flipbook
 
 _METADATA = {"render_modes": ["rgb_array"], "render_fps": 10}
 _LARGEST = float(np.finfo(np.float32).max)
 
 
 class USVVectorEnv(VectorEnv):
-    """Boats over one :class:`USVEnv`, whose arguments it takes. An ended boat resets at its next step.
+    """Boats over one :class:`USVEnv`, whose arguments it takes.
 
-    The info has ``success``, ``success_strict`` and ``collision``.
+    An ended boat resets at its next step. The info has ``success``, ``success_strict`` and ``collision``.
     """
 
     metadata = {**_METADATA, "autoreset_mode": AutoresetMode.NEXT_STEP}  # noqa: RUF012
@@ -35,7 +35,11 @@ class USVVectorEnv(VectorEnv):
     ) -> None:
         if max_episode_steps is not None:
             options["max_steps"] = max_episode_steps
-        self.boats, self.num_envs, self.render_mode = USVEnv(num_envs, **options), num_envs, render_mode
+        self.boats, self.num_envs, self.render_mode = (
+            USVEnv(num_envs, **options),
+            num_envs,
+            render_mode,
+        )
         size = self.boats.observation_spec["observation"].shape[1:]
         self.single_observation_space = gymnasium.spaces.Box(-_LARGEST, _LARGEST, tuple(size))
         self.single_action_space = gymnasium.spaces.Discrete(ACTIONS)
@@ -51,10 +55,14 @@ class USVVectorEnv(VectorEnv):
         self._latest, self._views = self.boats.reset(), {}
         return self._array("observation").astype(np.float32), self._info()
 
-    def step(self, actions: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, dict[str, Any]]:
+    def step(
+        self, actions: Any
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, dict[str, Any]]:
         ended = self._latest["done"]
         action = torch.as_tensor(np.asarray(actions), device=self.boats.device).long()
-        self._latest = self.boats.step(TensorDict(action=action, batch_size=[self.num_envs]))["next"]
+        self._latest = self.boats.step(TensorDict(action=action, batch_size=[self.num_envs]))[
+            "next"
+        ]
         if ended.any():
             reward = self._latest.pop("reward").masked_fill(ended, 0)
             self._latest = self.boats.reset(self._latest.set("_reset", ended)).set("reward", reward)
@@ -107,7 +115,13 @@ class USVGymEnv(gymnasium.Env):
 
     def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
         observation, reward, terminated, truncated, info = self._vector.step([action])
-        return observation[0], float(reward[0]), bool(terminated[0]), bool(truncated[0]), _single(info)
+        return (
+            observation[0],
+            float(reward[0]),
+            bool(terminated[0]),
+            bool(truncated[0]),
+            _single(info),
+        )
 
     def render(self) -> Any:
         return self.render_mode and self._vector.render()[0]

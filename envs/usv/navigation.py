@@ -12,8 +12,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from .boat import controls
-from .settings import Physics
+from torchrl_rqiqn.envs.usv.boat import controls
+from torchrl_rqiqn.envs.usv.settings import Physics
 
 SECTORS = 16
 Pair = tuple[Tensor, Tensor]
@@ -46,7 +46,7 @@ class Navigator:
         return order, torch.tensor([*_WATER_SIGNS, *[1.0] * SECTORS])
 
     def begin(self, observation: Tensor) -> Tensor:
-        """Features and memory, side by side. The speed starts as a guess, whose error drag removes."""
+        """Features and memory, side by side. The speed is a guess, whose error drag removes."""
         vx, vy = observation[:, :2].split(1, 1)
         speed = vx.clamp(0, self.physics.max_speed)
         flow = torch.cat([vx - speed] * (_SAMPLES + 1), 1), torch.cat([vy] * (_SAMPLES + 1), 1)
@@ -108,7 +108,9 @@ def locate_vortex(track: Pair, flow: Pair) -> tuple[Pair, Pair, Pair]:
         The centre, ``a``, and the latest slope of ``w``, each a pair of ``[B, 1]``.
     """
     (x, y), (u, v) = track, flow
-    slope = _over((u[:, 1:] - u[:, :2], v[:, :2] - v[:, 1:]), (x[:, 1:] - x[:, :2], y[:, 1:] - y[:, :2]))
+    slope = _over(
+        (u[:, 1:] - u[:, :2], v[:, :2] - v[:, 1:]), (x[:, 1:] - x[:, :2], y[:, 1:] - y[:, :2])
+    )
     moment = _times(slope, (x[:, ::2], y[:, ::2]))
     centre = _over(_change(moment), _change(slope))
     latest = slope[0][:, 1:], slope[1][:, 1:]
@@ -147,7 +149,10 @@ def _nearest_by_sector(x: Tensor, y: Tensor, reach: float) -> tuple[Tensor, Pair
     best = empty.scatter_reduce(1, sector, nearness, "amax")
     wins = (nearness >= best.gather(1, sector)) * nearness.sign()
     ties = empty.scatter_add(1, sector, wins).clamp_min(1)
-    return best, (empty.scatter_add(1, sector, x * wins) / ties, empty.scatter_add(1, sector, y * wins) / ties)
+    return best, (
+        empty.scatter_add(1, sector, x * wins) / ties,
+        empty.scatter_add(1, sector, y * wins) / ties,
+    )
 
 
 def _unit(angle: Tensor) -> Pair:

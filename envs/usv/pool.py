@@ -6,9 +6,9 @@ from typing import Any
 
 import torch
 
-from .boat import World
-from .sampling import TorchSource, draw_scenes
-from .settings import Physics, SceneRules, Stage
+from torchrl_rqiqn.envs.usv.boat import World
+from torchrl_rqiqn.envs.usv.sampling import TorchSource, draw_scenes
+from torchrl_rqiqn.envs.usv.settings import Physics, SceneRules, Stage
 
 REFILL = 4096
 

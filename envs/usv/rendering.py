@@ -12,9 +12,9 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Circle, Polygon
 from torch import Tensor
 
-from .flow import current
-from .scenes import Scenes
-from .settings import Physics
+from torchrl_rqiqn.envs.usv.flow import current
+from torchrl_rqiqn.envs.usv.scenes import Scenes
+from torchrl_rqiqn.envs.usv.settings import Physics
 
 _PATH_COLOURS = ("#d62728", "#1b7f3b", "#111111", "#ff7f0e", "#6a3d9a", "#8c564b")
 
@@ -44,7 +44,15 @@ def draw_scene(axes: Axes, scene: Scenes, physics: Physics | None = None) -> Non
     for centre_x, centre_y, radius in scene[0].to_list()[0]["obstacles"]:
         axes.add_patch(Circle((centre_x, centre_y), radius, color="#c2389b", zorder=2))
     for point, marker, area in ((scene.start[0], "o", 80), (scene.goal[0], "*", 260)):
-        axes.scatter(*point.tolist(), s=area, marker=marker, c="gold", edgecolors="k", zorder=4)
+        axes.scatter(
+            point[:1].cpu(),
+            point[1:].cpu(),
+            s=area,
+            marker=marker,
+            c="gold",
+            edgecolors="k",
+            zorder=4,
+        )
     axes.set(xlim=(low, high), ylim=(low, high), aspect="equal")
 
 

@@ -9,8 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .scenes import ABSENT, Scenes
-from .settings import Physics, SceneRules
+from torchrl_rqiqn.envs.usv.scenes import ABSENT, Scenes
+from torchrl_rqiqn.envs.usv.settings import Physics, SceneRules
 
 BENCHMARK_SEED = 348
 BENCHMARK_RULES = SceneRules(start=[5.0, 5.0], goal=[45.0, 45.0], heading=math.pi / 4, speed=0.0)

@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .settings import MAX_BEAM_TESTS, MAX_BOATS, MAX_OBJECTS
+from torchrl_rqiqn.envs.usv.settings import MAX_BEAM_TESTS, MAX_BOATS, MAX_OBJECTS
 
 MAX_MAGNITUDE = 1e5
 MAX_FILE_BYTES = 2**28

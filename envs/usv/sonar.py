@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from .settings import Physics
+from torchrl_rqiqn.envs.usv.settings import Physics
 
 
 def sonar_hits(x: Tensor, y: Tensor, radius: Tensor, physics: Physics) -> Tensor:
@@ -30,7 +30,7 @@ def sonar_hits(x: Tensor, y: Tensor, radius: Tensor, physics: Physics) -> Tensor
 
 
 def hit_ranges(observation: Tensor) -> Tensor:
-    """Each beam's range ``[..., beams]`` from an observation ``[..., 4 + 2 beams]``; 0 for a miss."""
+    """Each beam's range ``[..., beams]`` in an observation; 0 for a miss."""
     x, y = observation[..., 4::2], observation[..., 5::2]
     squared = torch.addcmul(x * x, y, y)
     # Zeros, which most beams are, send a CPU's square root down its slow path.

@@ -9,11 +9,10 @@ from torchrl.data import Composite, Unbounded
 from torchrl.envs import Transform
 
 from torchrl_rqiqn._checks import at_least, within
-
-from .boat import controls
-from .navigation import Navigator
-from .settings import Physics
-from .sonar import hit_ranges
+from torchrl_rqiqn.envs.usv.boat import controls
+from torchrl_rqiqn.envs.usv.navigation import Navigator
+from torchrl_rqiqn.envs.usv.settings import Physics
+from torchrl_rqiqn.envs.usv.sonar import hit_ranges
 
 COAST = 4
 """The action with neither throttle nor rudder; it stands for the last action at a reset."""
@@ -138,7 +137,7 @@ class MirrorBoat(Transform):
 
 
 class SonarRiskLevel(_Derived):
-    """Writes ``"risk_level"`` ``[B, 1]`` for adaptive CVaR: the nearest hit over the sonar's range."""
+    """Writes ``"risk_level"`` ``[B, 1]`` for adaptive CVaR: the nearest hit over the range."""
 
     def __init__(self, physics: Physics | None = None) -> None:
         super().__init__({"risk_level": 1})

@@ -30,7 +30,9 @@ def test_three_step_targets_which_torchrl_gets_wrong():
 def test_any_cut_into_batches_gives_the_plain_sums(seed):
     torch.manual_seed(seed)
     n, length, clock = 2 + seed % 4, 23, torch.arange(23).expand(3, 23)
-    steps = transitions(clock, clock, torch.randn(3, length), clock + 1, torch.rand(3, length) < 0.2)
+    steps = transitions(
+        clock, clock, torch.randn(3, length), clock + 1, torch.rand(3, length) < 0.2
+    )
     cuts = [0, *sorted((1 + torch.randperm(length - 1)[:6]).tolist()), length]
     n_step, parts = rq.NStep(n, 0.9), []
     for start, stop in itertools.pairwise(cuts):
@@ -77,7 +79,9 @@ def test_samples_follow_the_losss_priorities_through_a_reload(tmp_path):
     replay, chosen = prioritised(5000, alpha=1, beta=1), torch.tensor([3, 70, 4500])
     replay.extend(items(4600))
     replay.update_priority(torch.arange(4600), torch.zeros(4600))
-    replay.update_tensordict_priority(replay[chosen].set("td_error", torch.tensor([[1.0], [2], [5]])))
+    replay.update_tensordict_priority(
+        replay[chosen].set("td_error", torch.tensor([[1.0], [2], [5]]))
+    )
     replay.dumps(tmp_path)
     replay = prioritised(5000, alpha=1, beta=1)
     replay.loads(tmp_path)
@@ -98,9 +102,15 @@ def stacked_stream(envs, length, stack=3):
     for _ in range(envs):
         pixels, row = None, []
         for _ in range(length):
-            pixels = torch.cat([0 * frame()] * (stack - 1) + [frame()]) if pixels is None else pixels
+            pixels = (
+                torch.cat([0 * frame()] * (stack - 1) + [frame()]) if pixels is None else pixels
+            )
             after, done = torch.cat([pixels[1:], frame()]), torch.rand(1) < 0.3
-            row.append(TensorDict(pixels=pixels, next={"pixels": after, "reward": torch.randn(1), "done": done}))
+            row.append(
+                TensorDict(
+                    pixels=pixels, next={"pixels": after, "reward": torch.randn(1), "done": done}
+                )
+            )
             pixels = None if done else after
         rows.append(torch.stack(row))
     return torch.stack(rows)

@@ -29,7 +29,11 @@ def test_rewards_and_ends_equal_plain_ales(game):
     lives = plain.reset(seed=0)[1]["lives"]
     for action, step in zip(actions.tolist(), steps.unbind(0), strict=True):
         _, reward, terminated, truncated, info = plain.step(action)
-        assert (reward, terminated, truncated) == (step["reward"], step["terminated"], step["truncated"])
+        assert (reward, terminated, truncated) == (
+            step["reward"],
+            step["terminated"],
+            step["truncated"],
+        )
         lives_lost += info["lives"] < lives and not terminated
         lives = plain.reset()[1]["lives"] if terminated else info["lives"]
     assert lives_lost > 1
@@ -65,7 +69,9 @@ def test_actions_stick_and_follow_the_seed():
 def test_a_frame_is_the_grey_maximum_of_the_last_two_of_four():
     actions = torch.randint(6, (50,))
     ours = act(AtariEnv("Pong", sticky_actions=0), actions)["next", "pixels"][0, -1, -1]
-    plain = gymnasium.make("ALE/Pong-v5", repeat_action_probability=0, frameskip=1, obs_type="grayscale")
+    plain = gymnasium.make(
+        "ALE/Pong-v5", repeat_action_probability=0, frameskip=1, obs_type="grayscale"
+    )
     plain.reset(seed=0)
     screens = [plain.step(action)[0] for action in actions.repeat_interleave(4).tolist()]
 

@@ -16,21 +16,42 @@ from torchrl_rqiqn.envs.usv import (
 )
 from torchrl_rqiqn.envs.usv.navigation import SECTORS, locate_vortex
 
-WALL = {"start": [10, 10], "goal": [40, 10], "heading": 0, "speed": 0, "vortices": [], "obstacles": [[15, 10, 1]]}
+WALL = {
+    "start": [10, 10],
+    "goal": [40, 10],
+    "heading": 0,
+    "speed": 0,
+    "vortices": [],
+    "obstacles": [[15, 10, 1]],
+}
 
 
 def drive(scenes, actions, transform):
-    env, remaining = USVEnv(scenes=scenes, dtype=torch.float64).append_transform(transform), iter(actions)
-    return env.rollout(len(actions), lambda td: td.set("action", next(remaining)), break_when_any_done=False)
+    env, remaining = (
+        USVEnv(scenes=scenes, dtype=torch.float64).append_transform(transform),
+        iter(actions),
+    )
+    return env.rollout(
+        len(actions), lambda td: td.set("action", next(remaining)), break_when_any_done=False
+    )
 
 
 def test_specs():
-    parts = ActuatorNoise(0.1, 9), BoatSensorNoise(0.1, 0.1), BoatFeatures(2, navigate_at=10), SonarRiskLevel()
+    parts = (
+        ActuatorNoise(0.1, 9),
+        BoatSensorNoise(0.1, 0.1),
+        BoatFeatures(2, navigate_at=10),
+        SonarRiskLevel(),
+    )
     check_env_specs(USVEnv(3).append_transform(Compose(*parts)))
 
 
 def test_history_shifts_and_restarts_with_the_episode():
-    steps = USVEnv(4, max_steps=3).append_transform(BoatFeatures(3)).rollout(5, break_when_any_done=False)
+    steps = (
+        USVEnv(4, max_steps=3)
+        .append_transform(BoatFeatures(3))
+        .rollout(5, break_when_any_done=False)
+    )
     now, after = steps["features"].view(4, 5, 3, 29), steps["next", "features"].view(4, 5, 3, 29)
     assert torch.equal(after[:, :, :2], now[:, :, 1:])
     assert torch.equal(now[:, 3, 0], now[:, 3, 2])
@@ -77,7 +98,9 @@ def test_the_risk_level_is_the_nearest_hit_over_the_range():
 
 
 def test_sensor_noise_leaves_misses_and_drops_hits():
-    env = USVEnv(scenes=Scenes.from_list([WALL] * 2000)).append_transform(BoatSensorNoise(0.1, 0.25))
+    env = USVEnv(scenes=Scenes.from_list([WALL] * 2000)).append_transform(
+        BoatSensorNoise(0.1, 0.25)
+    )
     seen = env.reset()["observation"]
     assert seen[:, 0].std() == pytest.approx(0.1, rel=0.1)
     assert not seen[:, 4:14].any()
@@ -89,4 +112,6 @@ def test_a_slip_moves_the_boat_but_is_not_seen():
     steps = drive(Scenes.from_list([WALL] * 2000), torch.full((1, 2000), 4), transform)
     assert (steps["action"] == 4).all()
     assert not steps["next", "features"][..., 5:7].any()
-    assert (steps["next", "pose"][..., 2] != 0).float().mean() == pytest.approx(0.9 * 2 / 3, abs=0.04)
+    assert (steps["next", "pose"][..., 2] != 0).float().mean() == pytest.approx(
+        0.9 * 2 / 3, abs=0.04
+    )

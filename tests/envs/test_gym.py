@@ -22,13 +22,19 @@ class Guess(gymnasium.Env):
     observation_space = spaces.Dict(
         cue=spaces.Discrete(2, start=-1),
         picture=spaces.Box(0, 255, (6, 5), np.uint8),
-        rest=spaces.Tuple([spaces.MultiDiscrete([2, 3]), spaces.MultiBinary(2), spaces.Box(0, 1, (), np.float64)]),
+        rest=spaces.Tuple(
+            [spaces.MultiDiscrete([2, 3]), spaces.MultiBinary(2), spaces.Box(0, 1, (), np.float64)]
+        ),
     )
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
         self.cue = int(self.np_random.integers(2))
-        self.seen = {"cue": self.cue - 1, "picture": np.zeros((6, 5)), "rest": ([1, 2], [0, 1], 0.5)}
+        self.seen = {
+            "cue": self.cue - 1,
+            "picture": np.zeros((6, 5)),
+            "rest": ([1, 2], [0, 1], 0.5),
+        }
         return self.seen, {}
 
     def step(self, action):
@@ -38,7 +44,9 @@ class Guess(gymnasium.Env):
 gymnasium.register("Guess-v0", Guess)
 
 
-@pytest.mark.parametrize("name", ["CartPole-v1", "FrozenLake-v1", "Blackjack-v1", "Taxi-v4", "Guess-v0"])
+@pytest.mark.parametrize(
+    "name", ["CartPole-v1", "FrozenLake-v1", "Blackjack-v1", "Taxi-v4", "Guess-v0"]
+)
 def test_specs(name):
     check_env_specs(rq.GymBatch(partial(gymnasium.make, name), 3), break_when_any_done=False)
 
@@ -63,7 +71,9 @@ def test_neighbouring_seeds_share_no_episode():
 
 
 def test_a_saved_state_continues_or_says_that_it_cannot():
-    first, second = (rq.GymBatch(partial(gymnasium.make, "FrozenLake-v1"), 8, seed) for seed in (0, 1))
+    first, second = (
+        rq.GymBatch(partial(gymnasium.make, "FrozenLake-v1"), 8, seed) for seed in (0, 1)
+    )
     first.rollout(9, break_when_any_done=False)
     first.reset()
     state = first.step_and_maybe_reset(first.rand_action(first.reset()))[1]

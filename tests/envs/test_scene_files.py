@@ -5,8 +5,22 @@ import pytest
 from torchrl_rqiqn.envs.usv import Scenes
 
 SCENES = [
-    {"start": [1, 2], "goal": [3, 4], "heading": 0.5, "speed": 0, "vortices": [], "obstacles": [[5, 6, 1]]},
-    {"start": [1, 2], "goal": [3, 4], "heading": 0, "speed": 1, "vortices": [[7, 8, -9]] * 2, "obstacles": []},
+    {
+        "start": [1, 2],
+        "goal": [3, 4],
+        "heading": 0.5,
+        "speed": 0,
+        "vortices": [],
+        "obstacles": [[5, 6, 1]],
+    },
+    {
+        "start": [1, 2],
+        "goal": [3, 4],
+        "heading": 0,
+        "speed": 1,
+        "vortices": [[7, 8, -9]] * 2,
+        "obstacles": [],
+    },
 ]
 TEXT = json.dumps(SCENES, indent=1)
 

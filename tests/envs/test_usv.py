@@ -11,7 +11,14 @@ from tests.helpers import needs_cuda
 from torchrl_rqiqn.envs.usv import Physics, Scenes, Stage, USVEnv, benchmark_scenes, random_scenes
 
 COAST = 4
-OPEN_WATER = {"start": [10, 10], "goal": [40, 10], "heading": 0, "speed": 0, "vortices": [], "obstacles": []}
+OPEN_WATER = {
+    "start": [10, 10],
+    "goal": [40, 10],
+    "heading": 0,
+    "speed": 0,
+    "vortices": [],
+    "obstacles": [],
+}
 
 
 def one_boat(options=None, **scene):
@@ -37,14 +44,18 @@ def test_the_published_simulators_episodes_replay(shared):
         for time, seen in enumerate(episode["observations"]):
             if time:
                 assert not state["done"]
-                state = env.step(state.set("action", torch.tensor([episode["actions"][time - 1]])))["next"]
+                state = env.step(state.set("action", torch.tensor([episode["actions"][time - 1]])))[
+                    "next"
+                ]
                 close(state["reward"][0, 0], episode["rewards"][time - 1], 1e-4)
             exact = 26 if episode["sonar_exact"][time] else 4
             close(state["observation"][0, :exact], seen[:exact], 1e-4)
             error = state["pose"][0] - torch.tensor(episode["states"][time], dtype=torch.float64)
             error[2] = error[2].div(2).sin()
             close(error, [0] * 4, 1e-4)
-        outcome = "success" if state["success"] else "collision" if state["collision"] else "running"
+        outcome = (
+            "success" if state["success"] else "collision" if state["collision"] else "running"
+        )
         assert outcome == episode["outcome"]
 
 
@@ -91,16 +102,28 @@ def test_the_sonar_sees_the_nearest_obstacle_ahead_and_in_range():
         ({"goal": [11, 10]}, {}, 99, {"success", "success_strict", "terminated"}),
         ({"goal": [11, 10], "obstacles": [[10, 11.5, 1]]}, {}, -51, {"collision", "terminated"}),
         # Only the obstacle with the nearest centre counts, but the strict measure sees the other.
-        ({"goal": [11, 10], "obstacles": [[10, 13, 2.5], [10, 8, 1]]}, {}, 99, {"success", "terminated"}),
+        (
+            {"goal": [11, 10], "obstacles": [[10, 13, 2.5], [10, 8, 1]]},
+            {},
+            99,
+            {"success", "terminated"},
+        ),
         ({"start": [-1, 10], "goal": [0, 10]}, {}, 99, {"success", "terminated"}),
-        ({"start": [-1, 10], "goal": [0, 10]}, {"physics": Physics(boundary=True)}, -1, {"terminated"}),
+        (
+            {"start": [-1, 10], "goal": [0, 10]},
+            {"physics": Physics(boundary=True)},
+            -1,
+            {"terminated"},
+        ),
         ({}, {"max_steps": 1}, -1, {"truncated"}),
     ],
 )
 def test_endings(scene, options, reward, flags):
     after = first_step(one_boat(options, **scene))
     assert after["reward"] == reward
-    assert {key for key, value in after.items() if value.dtype == torch.bool and value} == flags | {"done"}
+    assert {key for key, value in after.items() if value.dtype == torch.bool and value} == flags | {
+        "done"
+    }
 
 
 def test_drawn_scenes_keep_the_rules():
@@ -126,7 +149,9 @@ def test_specs_and_stock_transforms():
 
 
 def test_only_the_ended_boat_resets_and_its_final_observation_is_kept():
-    scenes = Scenes.from_list([{**OPEN_WATER, "speed": 1, "goal": goal} for goal in ([12, 10], [40, 10])])
+    scenes = Scenes.from_list(
+        [{**OPEN_WATER, "speed": 1, "goal": goal} for goal in ([12, 10], [40, 10])]
+    )
     env = USVEnv(scenes=scenes)
     start = env.reset()
     step, state = env.step_and_maybe_reset(start.copy().set("action", torch.tensor([COAST] * 2)))
@@ -140,7 +165,9 @@ def test_a_truncated_step_keeps_its_final_observation_in_a_collector():
     batch = next(iter(Collector(USVEnv(2, max_steps=2), frames_per_batch=8)))
     assert batch["next", "truncated"][:, 1].all()
     assert not batch["next", "terminated"].any()
-    moved = batch["next", "observation"][:, 1, 2:4].norm(dim=-1) - batch["observation"][:, 1, 2:4].norm(dim=-1)
+    moved = batch["next", "observation"][:, 1, 2:4].norm(dim=-1) - batch["observation"][
+        :, 1, 2:4
+    ].norm(dim=-1)
     close(-1 - moved, batch["next", "reward"][:, 1, 0], 1e-4)
 
 
@@ -153,7 +180,9 @@ def test_boats_that_are_not_stepped_stay():
 
 def test_seeds_and_saved_state():
     def goals(env):
-        return env.rollout(6, lambda td: td.set("action", torch.full((8,), 7)), break_when_any_done=False)["pose"]
+        return env.rollout(
+            6, lambda td: td.set("action", torch.full((8,), 7)), break_when_any_done=False
+        )["pose"]
 
     first, again, other = (USVEnv(8, max_steps=2, seed=seed) for seed in (0, 0, 1))
     poses = goals(first)
@@ -167,7 +196,9 @@ def test_the_curriculum_follows_the_frames():
     env = USVEnv(4, max_steps=1, curriculum=[Stage(0, 1, 2, 30), Stage(8, 3, 4, 35)])
     state, counts = env.reset(), []
     for _ in range(3):
-        counts.append({(len(s["vortices"]), len(s["obstacles"])) for s in env.world.as_scenes().to_list()})
+        counts.append(
+            {(len(s["vortices"]), len(s["obstacles"])) for s in env.world.as_scenes().to_list()}
+        )
         _, state = env.step_and_maybe_reset(env.rand_action(state))
     assert counts == [{(1, 2)}, {(1, 2)}, {(3, 4)}]
 
@@ -185,6 +216,8 @@ def test_refusals():
 def test_cuda_gives_the_same_steps():
     scenes, action = random_scenes(32, 0), torch.randint(9, (32,))
     envs = [USVEnv(scenes=scenes, dtype=torch.float64, device=device) for device in ("cpu", "cuda")]
-    here, there = (env.step(env.reset().set("action", action.to(env.device)))["next"] for env in envs)
+    here, there = (
+        env.step(env.reset().set("action", action.to(env.device)))["next"] for env in envs
+    )
     close(there["observation"].cpu(), here["observation"])
     check_env_specs(USVEnv(4).to("cuda"))

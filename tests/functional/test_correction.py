@@ -59,7 +59,11 @@ def test_exact_form_solves_the_worst_case_problem(p, tau):
 
 @pytest.mark.parametrize(
     ("options", "cause"),
-    [({"p": 3}, "bounded=False"), ({"p": 1, "bounded": False}, "above 1"), ({"radius": -1}, "radius")],
+    [
+        ({"p": 3}, "bounded=False"),
+        ({"p": 1, "bounded": False}, "above 1"),
+        ({"radius": -1}, "radius"),
+    ],
 )
 def test_refusals(options, cause):
     with pytest.raises(ValueError, match=cause):

@@ -97,18 +97,26 @@ def test_samplers():
 
 def test_the_encoder_scales_by_the_specs():
     spec = Composite(
-        cell=Categorical(3), pair=MultiCategorical([2, 2]), level=Bounded(10, 20, ()), far=Unbounded(1)
+        cell=Categorical(3),
+        pair=MultiCategorical([2, 2]),
+        level=Bounded(10, 20, ()),
+        far=Unbounded(1),
     )
     encoder = rq.ObservationEncoder(spec, hidden=[])
     given = {"cell": [1], "pair": [[1, 0]], "level": [20.0], "far": [[1.1752012]]}
     expected = {"cell": [0, 1, 0], "pair": [0, 1, 1, 0], "level": [1], "far": [1]}
     features = encoder(*(torch.tensor(given[key]) for key in encoder.in_keys))
-    assert features[0].tolist() == pytest.approx([x for key in encoder.in_keys for x in expected[key]])
+    assert features[0].tolist() == pytest.approx(
+        [x for key in encoder.in_keys for x in expected[key]]
+    )
 
 
 def test_images_are_scaled_whichever_axis_has_the_channels():
     images = torch.randint(256, (2, 3, 9, 7), dtype=torch.uint8)
-    first, last = ImageEncoder((3, 9, 7), [(4, 3, 2)]), ImageEncoder((9, 7, 3), [(4, 3, 2)], False, True)
+    first, last = (
+        ImageEncoder((3, 9, 7), [(4, 3, 2)]),
+        ImageEncoder((9, 7, 3), [(4, 3, 2)], False, True),
+    )
     last.load_state_dict(first.state_dict())
     expected = first.layers(images / 255).permute(0, 2, 3, 1).flatten(1)
     torch.testing.assert_close(first(images), expected)

@@ -40,7 +40,9 @@ def test_the_mean_takes_the_gamble_and_cvar_does_not(agent):
 
 
 @every_agent
-@pytest.mark.parametrize(("terminated", "expected"), [(True, [1.75, 1.5, 1]), (False, [2.75, 3.5, 5])])
+@pytest.mark.parametrize(
+    ("terminated", "expected"), [(True, [1.75, 1.5, 1]), (False, [2.75, 3.5, 5])]
+)
 def test_three_step_values(agent, terminated, expected):
     episode = transitions([0, 1, 2], [0] * 3, 1, [1, 2, 3], [False, False, terminated])
     episode["next", "done"] = torch.tensor([[False], [False], [True]])
@@ -92,7 +94,9 @@ def test_every_kind_of_observation_trains(agent, kind):
     }[kind]
     encoder = rq.ObservationEncoder(Composite(observation=spec), [16])
     keys = encoder.in_keys
-    _, loss, updater = make_agent(agent, nn.LazyLinear(16) if kind == "lazy" else encoder, 16, 3, 0.1, keys)
+    _, loss, updater = make_agent(
+        agent, nn.LazyLinear(16) if kind == "lazy" else encoder, 16, 3, 0.1, keys
+    )
     first, last = fit(loss, updater, random_batch(8, observe=lambda n: spec.rand([n])), 60, 0.01)
     assert last < 0.5 * first
 
@@ -105,7 +109,9 @@ def test_batch_norm_follows_into_the_target_and_rests_in_evaluation(agent):
     fit(loss, updater, batch, steps=40)
     assert (norm.running_mean > 2).all()
     target = loss.target_value_network_params.items(True, True)
-    torch.testing.assert_close(next(v for k, v in target if k[-1] == "running_mean"), norm.running_mean)
+    torch.testing.assert_close(
+        next(v for k, v in target if k[-1] == "running_mean"), norm.running_mean
+    )
     before = norm.running_mean.clone()
     if agent != "dqn":  # TorchRL's own actor needs eval() first
         actor(random_batch(1))
@@ -134,4 +140,6 @@ def test_cuda_gives_the_same_loss(agent):
     _, loss, _ = make_agent(agent, nn.Linear(5, 8), 8, 3)
     batch = random_batch(16)
     expected = loss(batch.copy())["loss"]
-    torch.testing.assert_close(loss.cuda()(batch.cuda())["loss"].cpu(), expected, rtol=1e-3, atol=1e-3)
+    torch.testing.assert_close(
+        loss.cuda()(batch.cuda())["loss"].cpu(), expected, rtol=1e-3, atol=1e-3
+    )

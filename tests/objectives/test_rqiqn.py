@@ -35,7 +35,10 @@ def test_all_targets_come_from_one_action():
 def test_the_risk_measure_picks_the_next_action_but_leaves_its_targets_whole(reuse):
     rule = rq.Greedy(reuse_targets=reuse)
     assert targets(table_actor(VALUES), rule=rule) == [-4, 20]
-    assert targets(table_actor(torch.tensor(VALUES)[..., ::2], risk=rq.CVaR(0.5)), rule=rule) == [0, 10]
+    assert targets(table_actor(torch.tensor(VALUES)[..., ::2], risk=rq.CVaR(0.5)), rule=rule) == [
+        0,
+        10,
+    ]
 
 
 def test_adaptive_cvar_reads_the_next_states_level():
@@ -67,7 +70,9 @@ def test_an_actors_action_with_entropy():
     )
     critic = rq.QuantileCritic(network, fractions=rq.GridFractions(2))
     policy = TensorDictModule(
-        lambda state: (5.0 * state[:, None], -2.0 * state), ["observation"], ["action", "action_log_prob"]
+        lambda state: (5.0 * state[:, None], -2.0 * state),
+        ["observation"],
+        ["action", "action_log_prob"],
     )
     assert targets(critic, rule=rq.ActorAction(policy, entropy=0.5)) == [6.25, 6.75]
 
@@ -83,7 +88,11 @@ def test_equals_a_plain_loop_when_every_size_differs(narrow, value_scaled):
     table, size = torch.randn(13, 11 * 9 * 4, 5), 7
     actor = table_actor(table)
     actor.fractions = rq.GridFractions(4)
-    state, after, action = torch.randint(13, (size,)), torch.randint(13, (size,)), torch.randint(5, (size,))
+    state, after, action = (
+        torch.randint(13, (size,)),
+        torch.randint(13, (size,)),
+        torch.randint(5, (size,)),
+    )
     reward = torch.randn(size)
     fractions = {"fractions": rq.GridFractions(9), "target_fractions": rq.GridFractions(11)}
     loss = rq.RQIQNLoss(
@@ -172,7 +181,9 @@ def test_the_radius_advances_saves_and_is_missed_if_it_does_not():
         [loss(STEP.copy()) for _ in range(200)]
 
 
-@pytest.mark.parametrize("kind", [ValueEstimators.GAE, ValueEstimators.TDLambda, ValueEstimators.TD1])
+@pytest.mark.parametrize(
+    "kind", [ValueEstimators.GAE, ValueEstimators.TDLambda, ValueEstimators.TD1]
+)
 def test_estimators_of_a_mean_are_refused_by_name(kind):
     with pytest.raises(NotImplementedError, match=kind.name):
         rq.RQIQNLoss(table_actor(VALUES), radius=0).make_value_estimator(kind)
@@ -194,7 +205,9 @@ def test_categorical_loss_equals_torchrls_where_that_runs():
     actor, ours, _ = make_agent("rainbow", nn.Embedding(4, 8), 8, 3)
     network = actor.network
     layers = nn.Sequential(network.encoder, network.head)
-    logits = TensorDictModule(lambda state: layers(state).transpose(-1, -2), ["observation"], ["action_value"])
+    logits = TensorDictModule(
+        lambda state: layers(state).transpose(-1, -2), ["observation"], ["action_value"]
+    )
     stock = DistributionalDQNLoss(
         DistributionalQValueActor(logits, actor.support, spec=Categorical(3)), gamma=0.5
     )
@@ -208,10 +221,14 @@ def test_categorical_loss_equals_torchrls_where_that_runs():
 def test_slices_do_not_leak_hidden_state_into_each_other():
     gru = GRUModule(input_size=2, hidden_size=4, in_key="observation", out_key="embedding")
     head = rq.ValueNetwork(nn.Identity(), rq.ImplicitQuantileHead(4, 2), ["embedding"])
-    actor = rq.QuantileActor(TensorDictSequential(gru, head), Categorical(2), fractions=rq.GridFractions(4))
+    actor = rq.QuantileActor(
+        TensorDictSequential(gru, head), Categorical(2), fractions=rq.GridFractions(4)
+    )
     loss = rq.RQIQNLoss(actor, radius=0, reduction="none")
     batch = transitions(torch.randn(6, 2), [0] * 6, 0, torch.randn(6, 2))
-    memory = TensorDict(recurrent_state=torch.randn(6, 1, 4), is_init=torch.zeros(6, 1).bool(), batch_size=6)
+    memory = TensorDict(
+        recurrent_state=torch.randn(6, 1, 4), is_init=torch.zeros(6, 1).bool(), batch_size=6
+    )
     batch.update(memory.clone())["next"].update(memory)
     batch["is_init"][[0, 3]] = True
     torch.testing.assert_close(loss(batch.clone())["loss"][3:], loss(batch[3:].clone())["loss"])

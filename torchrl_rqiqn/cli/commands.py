@@ -54,7 +54,9 @@ def _print_run(work: Callable[[], dict[str, Any]]) -> None:
         print(stopped, file=sys.stderr)
         sys.exit(130)
     print(results_table(summary["evaluation"]))
-    print(f"{summary['frames']:,} frames in {summary['seconds']:.0f} s, saved in {summary['run_dir']}")
+    print(
+        f"{summary['frames']:,} frames in {summary['seconds']:.0f} s, saved in {summary['run_dir']}"
+    )
 
 
 def evaluate(config: EvaluateConfig) -> None:
@@ -96,7 +98,9 @@ def shift(config: ShiftConfig) -> None:
         findings = run_study(task, actor, config)
     print(shift_tables(config.parameter, findings.baseline, findings.rows))
     alarms = number("alarm_rate", findings.baseline["alarm_rate"])
-    print(f"\nDIFFERENT is a change above {findings.threshold:.4f}. Alarms with no shift: {alarms}.")
+    print(
+        f"\nDIFFERENT is a change above {findings.threshold:.4f}. Alarms with no shift: {alarms}."
+    )
     _write_json(findings.rows, output)
     with write_atomically(figure) as file:
         plot_spread(findings.curves).savefig(file, format="png")
@@ -117,8 +121,11 @@ def export(config: ExportConfig) -> None:
     assert output is not None
     from torchrl_rqiqn.training.export import export_onnx
 
-    policy = export_onnx(*_load(config), output)
-    print(f"Saved {output}. Inputs: {', '.join(policy.inputs)}. Outputs: {', '.join(policy.outputs)}.")
+    task, actor = _load(config)
+    policy = export_onnx(task, actor, output)
+    print(
+        f"Saved {output}. Inputs: {', '.join(policy.inputs)}. Outputs: {', '.join(policy.outputs)}."
+    )
     if "risk_level" in policy.inputs:
         print(f"risk_level={policy.level:g} acts as 'rqiqn evaluate' does.")
 
@@ -131,7 +138,7 @@ def _load(config: PolicyConfig, **settings: Any) -> Any:
 
 
 def _output(name: str | None, suffix: str) -> Path | None:
-    """Checks an output before the work, so that a slip costs neither time nor one of a run's files."""
+    """Checks an output before the work, so that a slip costs neither time nor a run's file."""
     if name is None:
         return None
     path = Path(name).expanduser()
@@ -140,7 +147,9 @@ def _output(name: str | None, suffix: str) -> Path | None:
     run = RunFolder(path.parent)
     if path in (run.summary_file, run.scenes_file) and run.config_file.exists():
         raise FileExistsError(f"{path} belongs to the run: choose another name")
-    if not (existing := next(folder for folder in path.absolute().parents if folder.exists())).is_dir():
+    if not (
+        existing := next(folder for folder in path.absolute().parents if folder.exists())
+    ).is_dir():
         raise NotADirectoryError(f"cannot write {path}: {existing} is not a folder")
     return path
 

@@ -3,11 +3,14 @@
 import os
 import re
 import sys
+from functools import cache
 from importlib.metadata import version
 
 import hydra
+from hydra.core.hydra_config import HydraConfig
 from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.errors import HydraException
+from hydra.plugins.config_source import ConfigSource
 from omegaconf import DictConfig
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 from yaml import YAMLError
@@ -45,6 +48,7 @@ def main() -> None:
     # Hydra prints a traceback unless it is told to raise, so the variable's own meaning moves here.
     debugging = os.environ.get("HYDRA_FULL_ERROR") == "1"
     os.environ["HYDRA_FULL_ERROR"] = "1"
+    _read_headers_after_a_byte_order_mark()
     try:
         hydra.main("pkg://torchrl_rqiqn.configs", command, version_base="1.3")(_run)()
     except _USER_ERRORS as error:
@@ -56,19 +60,31 @@ def main() -> None:
 
 
 def _run(values: DictConfig) -> None:
-    from hydra.core.hydra_config import HydraConfig
-
     command = str(HydraConfig.get().job.config_name)
-    config = parse(COMMANDS[command], values)
+    config: object = parse(COMMANDS[command], values)
     from . import commands
 
     getattr(commands, command)(config)
 
 
+@cache
+def _read_headers_after_a_byte_order_mark() -> None:
+    """Hydra misses a "# @package" line behind the mark that Windows editors put first."""
+    read = ConfigSource._get_header_dict
+    patched = staticmethod(lambda text: read(text.removeprefix("\ufeff")))
+    ConfigSource._get_header_dict = patched  # type: ignore[method-assign, assignment]
+
+
 def _usage() -> str:
     lines = [f"  {name:<9} {schema.__doc__}" for name, schema in COMMANDS.items()]
     return "\n".join(
-        ["Usage: rqiqn COMMAND key=value ...", "", *lines, "", "'rqiqn COMMAND --help' lists the keys."]
+        [
+            "Usage: rqiqn COMMAND key=value ...",
+            "",
+            *lines,
+            "",
+            "'rqiqn COMMAND --help' lists the keys.",
+        ]
     )
 
 

@@ -24,8 +24,8 @@ def n_step_transitions(
     """Gives each step of ``batch`` ``[..., T]`` the ``"next"`` entries of up to ``n`` steps later.
 
     A window stops at an episode's end, at a change of the collector's trajectory id, and at the
-    batch's end. The reward becomes the window's discounted sum; ``"steps_to_next_obs"`` ``[..., T]``
-    is its length, and ``"gamma"`` the discount after it.
+    batch's end. The reward becomes the window's discounted sum; ``"steps_to_next_obs"``
+    ``[..., T]`` is its length, and ``"gamma"`` the discount after it.
 
     Example:
         >>> ends = torch.tensor([[False], [False], [True]])
@@ -51,7 +51,9 @@ def n_step_transitions(
     steps = (last - first + 1).view(batch.shape)
     after = after.reshape(-1)[last].reshape(batch.shape)
     after.set(reward_key, total.view_as(after[reward_key]))
-    return batch.copy().set("next", after).update({"steps_to_next_obs": steps, "gamma": gamma**steps})
+    return (
+        batch.copy().set("next", after).update({"steps_to_next_obs": steps, "gamma": gamma**steps})
+    )
 
 
 class NStep:

@@ -48,7 +48,9 @@ class PrioritySampler(PrioritizedSampler):
         size = self._max_capacity
         while not self._levels or size > 1:
             size = -(-size // _FAN_OUT)
-            self._levels.append(torch.zeros(size, _FAN_OUT, dtype=torch.float64, device=self._device))
+            self._levels.append(
+                torch.zeros(size, _FAN_OUT, dtype=torch.float64, device=self._device)
+            )
         self._largest = torch.ones((), dtype=torch.float64, device=self._device)
 
     @property
@@ -85,7 +87,9 @@ class PrioritySampler(PrioritizedSampler):
     ) -> None:
         values = torch.as_tensor(priority, device=self._device).detach().double().reshape(-1)
         if values.is_cpu and not (values.isfinite() & (values >= 0)).all():
-            raise FloatingPointError("a priority, which is a sample's loss, is negative or not finite")
+            raise FloatingPointError(
+                "a priority, which is a sample's loss, is negative or not finite"
+            )
         self._largest = torch.maximum(self._largest, values.max())
         index = torch.as_tensor(index, device=self._device).reshape(-1)
         values = (values + self._eps) ** self._alpha

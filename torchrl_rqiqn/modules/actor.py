@@ -67,7 +67,7 @@ class QuantileModule(TensorDictModuleBase):
                 module.training = True
 
     def quantiles(self, tensordict: TensorDictBase, tau: Tensor, learn: bool = False) -> Tensor:
-        """``[..., T, actions]`` at ``tau``, which is ``[..., T]`` or ``[T]``. No risk is applied."""
+        """``[..., T, actions]`` at ``tau`` (``[..., T]`` or ``[T]``), with no risk applied."""
         quantiles = self.run(tensordict, tau, learn).get("quantiles")
         expected = (*tensordict.batch_size, tau.shape[-1])
         if quantiles.shape[:-1] != expected:
@@ -192,7 +192,9 @@ class CategoricalActor(QuantileActor):
     def values(self, outputs: TensorDictBase) -> Tensor:
         return self.values_of(outputs, outputs.get("logits"), outputs.get("tau"))
 
-    def values_of(self, tensordict: TensorDictBase, logits: Tensor, tau: Tensor | None = None) -> Tensor:
+    def values_of(
+        self, tensordict: TensorDictBase, logits: Tensor, tau: Tensor | None = None
+    ) -> Tensor:
         """Risk-adjusted values ``[..., actions]``; the mean is exact, with no fractions."""
         if isinstance(self.risk, Mean):
             return logits.softmax(-1) @ self.support
@@ -201,7 +203,7 @@ class CategoricalActor(QuantileActor):
 
 
 class QuantileCritic(QuantileModule):
-    """A critic for continuous actions: writes the risk-adjusted ``"state_action_value"`` ``[..., 1]``.
+    """For continuous actions: writes the risk-adjusted ``"state_action_value"`` ``[..., 1]``.
 
     Its network reads the action too, and writes ``"quantiles"`` ``[..., T, 1]``. Train it with
     ``RQIQNLoss(critic, target_rule=ActorAction(policy))``, and the policy to raise its output.

@@ -1,6 +1,7 @@
 """Encoders: observations to features."""
 
 from collections.abc import Callable, Sequence
+from typing import cast
 
 import torch
 from tensordict import NestedKey
@@ -38,7 +39,11 @@ class ImageEncoder(nn.Module):
         layers: each convolution's channels, kernel and stride.
         same_padding: pad as TensorFlow's "SAME" does, which Dopamine's networks use.
         channels_last: the images are ``[..., H, W, C]``.
+        background: ``[H, W]``, in grey levels, taken off every channel; what remains is amplified.
+            Small moving things then stand out from the first update on.
     """
+
+    offset: Tensor | None
 
     def __init__(
         self,
@@ -46,10 +51,14 @@ class ImageEncoder(nn.Module):
         layers: Sequence[Sequence[int]] = NATURE_LAYERS,
         same_padding: bool = False,
         channels_last: bool = False,
+        background: Tensor | None = None,
     ) -> None:
         super().__init__()
         self.channels_last = channels_last
         channels, *sides = (shape[2], *shape[:2]) if channels_last else shape
+        self.gain = 1 / 255 if background is None else 1 / 64
+        offset = None if background is None else background.unsqueeze(-1).repeat(1, 1, channels)
+        self.register_buffer("offset", offset)
         self.layers = nn.Sequential()
         for width, kernel, stride in layers:
             pads = [(kernel - (side % stride or stride)) * same_padding for side in sides]
@@ -57,7 +66,9 @@ class ImageEncoder(nn.Module):
                 halves = [half for pad in pads[::-1] for half in (pad // 2, pad - pad // 2)]
                 self.layers.append(nn.ZeroPad2d(tuple(halves)))  # type: ignore[arg-type]
             self.layers.extend([nn.Conv2d(channels, width, kernel, stride), nn.ReLU(inplace=True)])
-            sides = [(side + pad - kernel) // stride + 1 for side, pad in zip(sides, pads, strict=True)]
+            sides = [
+                (side + pad - kernel) // stride + 1 for side, pad in zip(sides, pads, strict=True)
+            ]
             channels = width
         if min(sides) < 1:
             raise ValueError(f"images of shape {list(shape)} are too small for layers {layers}")
@@ -67,7 +78,8 @@ class ImageEncoder(nn.Module):
         flat = images.reshape(-1, *images.shape[-3:])
         # Convolutions are fastest channels-last, and bytes are cheaper to reorder than floats.
         flat = flat if self.channels_last else torch.stack(flat.unbind(1), -1)
-        scaled = flat.to(self.layers[-2].weight.dtype, copy=True).mul_(1 / 255)
+        scaled = flat.to(cast(Tensor, self.layers[-2].weight).dtype, copy=True)
+        scaled = (scaled if self.offset is None else scaled.sub_(self.offset)).mul_(self.gain)
         maps = self.layers(scaled.permute(0, 3, 1, 2))
         return maps.permute(0, 2, 3, 1).reshape(*images.shape[:-3], self.features)
 

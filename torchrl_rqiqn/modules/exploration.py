@@ -25,6 +25,9 @@ class EpsilonGreedy(TensorDictModuleBase):
     Args:
         spec: the action spec.
         frames: environment steps over which the chance falls from ``start`` to ``end``.
+        longest_hold: repeat a random action for k steps or more with chance 1 / k, up to this many
+            (Dabney et al., "Temporally-Extended Epsilon-Greedy Exploration", 2021). That finds
+            goals that dithering does not. Epsilon stays the share of steps that are random.
     """
 
     epsilon: Tensor
@@ -36,16 +39,21 @@ class EpsilonGreedy(TensorDictModuleBase):
         start: float = 1.0,
         end: float = 0.05,
         *,
+        longest_hold: int = 1,
         action_key: NestedKey = "action",
         action_mask_key: NestedKey = "action_mask",
     ) -> None:
         within(0, 1, start=start, end=end)
         at_least(0, frames=frames)
+        within(1, 10_000, longest_hold=longest_hold)
         super().__init__()
         self.in_keys, self.out_keys = [action_key], [action_key]
         self.action_key, self.action_mask_key = action_key, action_mask_key
         self.codec = ActionCodec(spec, action_key)
         self.frames, self.start, self.end = frames, start, end
+        self.longest_hold = longest_hold
+        self._mean_hold = sum(1 / steps for steps in range(1, longest_hold + 1))
+        self.held = torch.zeros(2, dtype=torch.int64)  # each environment's action, and steps left
         self.register_buffer("epsilon", torch.tensor(float(start), device=spec.device))
 
     def set_frames(self, frames: float) -> None:
@@ -56,10 +64,28 @@ class EpsilonGreedy(TensorDictModuleBase):
         if exploration_type() != ExplorationType.RANDOM:
             return tensordict
         greedy = self.codec.decode(tensordict.get(self.action_key), tensordict.batch_size)
-        draws = torch.rand(*greedy.shape, 1 + self.codec.count, device=greedy.device)
-        random = mask_values(draws[..., 1:], tensordict.get(self.action_mask_key, None)).argmax(-1)
-        action = torch.where(draws[..., 0] < self.epsilon, random, greedy)
+        mask = tensordict.get(self.action_mask_key, None)
+        draws = torch.rand(*greedy.shape, 2 + self.codec.count, device=greedy.device)
+        random = mask_values(draws[..., 2:], mask).argmax(-1)
+        if self.longest_hold == 1:
+            explores = draws[..., 0] < self.epsilon
+        else:
+            random, explores = self._hold(random, draws, mask)
+        action = torch.where(explores, random, greedy)
         return tensordict.set(self.action_key, self.codec.encode(action))
+
+    def _hold(self, random: Tensor, draws: Tensor, mask: Tensor | None) -> tuple[Tensor, Tensor]:
+        if self.held.shape[1:] != random.shape:
+            self.held = random.new_zeros(2, *random.shape)
+        action, left = self.held.to(random.device).unbind()
+        if mask is not None:
+            left = left * mask.gather(-1, action.unsqueeze(-1)).squeeze(-1)
+        chance = self.epsilon / (self.epsilon + (1 - self.epsilon) * self._mean_hold)
+        length = draws[..., 1].clamp_min(1 / (self.longest_hold + 0.5)).reciprocal().long()
+        action = torch.where(left > 0, action, random)
+        left = torch.where(left > 0, left, length * (draws[..., 0] < chance))
+        self.held = torch.stack([action, (left - 1).clamp_min(0)])
+        return action, left > 0
 
 
 class NoisyLinear(nn.Linear):

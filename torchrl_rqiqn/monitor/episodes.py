@@ -12,7 +12,7 @@ from .signals import Step
 class Episodes:
     """The first episode in each row of some rollouts.
 
-    Later episodes of a row are left out, because those that fit in a fixed length are the short ones.
+    Later ones are left out, because those that fit in a fixed length are the short ones.
     """
 
     def __init__(self, steps: TensorDictBase, lengths: Tensor) -> None:

@@ -33,9 +33,10 @@ class ShiftMonitor(Transform):
     """Scores every transition, and raises an alarm when the environment no longer looks normal.
 
     It reads the ``"quantiles"`` that a :class:`QuantileActor` writes. For each environment it adds
-    ``"shift_scores"`` ``[..., signals]``, and, as ``[..., 1]``: ``"shift_alarm"``; ``"shift_signal"``,
-    the index in ``names`` of the signal that raised it, or -1; and ``"shift_calm"``, the steps since
-    the last alarm. A score that is not a number is an alarm. Every episode starts afresh.
+    ``"shift_scores"`` ``[..., signals]``, and, as ``[..., 1]``: ``"shift_alarm"``;
+    ``"shift_signal"``, the index in ``names`` of the signal that raised it, or -1; and
+    ``"shift_calm"``, the steps since the last alarm. A score that is not a number is an alarm.
+    Every episode starts afresh.
 
     Args:
         signals: by default :class:`Spread`, :class:`Surprise` and :class:`Residual`.
@@ -43,7 +44,7 @@ class ShiftMonitor(Transform):
 
     Attributes:
         threshold: an alarm is any score above it.
-        signal_thresholds: ``[signals]``; each gives the same false-alarm rate with its signal alone.
+        signal_thresholds: ``[signals]``; for the same false-alarm rate with one signal alone.
         horizon: the longest calibration episode; the rate holds for episodes up to this long.
     """
 
@@ -169,13 +170,17 @@ class ShiftMonitor(Transform):
             for new, old in zip(fresh, self._state, strict=True):
                 new[kept] = old[kept]
         self._state = fresh
-        return self._write(reset, fresh[1].new_zeros(reset.numel(), len(self.signals)), fresh[0], None)
+        return self._write(
+            reset, fresh[1].new_zeros(reset.numel(), len(self.signals)), fresh[0], None
+        )
 
     @torch.no_grad()
     def _step(self, tensordict: TensorDictBase, after: TensorDictBase) -> TensorDictBase:
         step = self._read(tensordict, after)
         calm, averages, *memories = self._state or self._start(len(step.action), step.action.device)
-        parts = [signal(step, memory) for signal, memory in zip(self.signals, memories, strict=True)]
+        parts = [
+            signal(step, memory) for signal, memory in zip(self.signals, memories, strict=True)
+        ]
         averages = _averaged(averages, parts, self._fitted)
         scores = _scores(averages, self._fitted)
         highest, culprit = scores.max(1, keepdim=True)
@@ -222,9 +227,15 @@ class ShiftMonitor(Transform):
         signals = {signal.name: dict(vars(signal)) for signal in self.signals}
         for name, attributes in signals.items():
             if not _is_plain(attributes):
-                raise ValueError(f"signal {name!r} has attributes that are not tensors or plain values")
-        settings = {name: getattr(self, name) for name in ("threshold", "false_alarm_rate", "horizon")}
-        save_tensors({"signals": signals, "fitted": self._fitted, **settings}, Path(path), FORMAT_VERSION)
+                raise ValueError(
+                    f"signal {name!r} has attributes that are not tensors or plain values"
+                )
+        settings = {
+            name: getattr(self, name) for name in ("threshold", "false_alarm_rate", "horizon")
+        }
+        save_tensors(
+            {"signals": signals, "fitted": self._fitted, **settings}, Path(path), FORMAT_VERSION
+        )
 
     @classmethod
     def load(
@@ -237,7 +248,9 @@ class ShiftMonitor(Transform):
         saved = load_tensors(Path(path), FORMAT_VERSION)
         if "fitted" not in saved:
             raise ValueError(f"{path} is not a saved monitor")
-        known = {name: kind() for name, kind in BUILT_IN.items()} | {one.name: one for one in custom}
+        known = {name: kind() for name, kind in BUILT_IN.items()} | {
+            one.name: one for one in custom
+        }
         for name, attributes in saved["signals"].items():
             if name not in known:
                 raise ValueError(f"{path} uses the signal {name!r}: pass one in custom=[...]")
@@ -258,7 +271,9 @@ def _scores(averages: Tensor, fitted: dict[str, Tensor]) -> Tensor:
     """``[B, signals]``: each signal's most unusual average, upwards or downwards."""
     each = torch.addcmul(fitted["offset"], averages, fitted["gain"]).amax((1, 2))
     scores = each.new_empty(len(each), len(fitted["signal_thresholds"]))
-    return scores.scatter_reduce_(1, fitted["owner"].expand_as(each), each, "amax", include_self=False)
+    return scores.scatter_reduce_(
+        1, fitted["owner"].expand_as(each), each, "amax", include_self=False
+    )
 
 
 def _is_plain(value: Any) -> bool:

@@ -72,7 +72,7 @@ class ShiftResponse(TensorDictModuleBase):
     def _respond(self, rows: TensorDictBase) -> TensorDictBase:
         if self.fallback is not None:
             return self.fallback(rows)
-        usual, self.actor.risk = self.actor.risk, self.risk
+        usual, self.actor.risk = self.actor.risk, self.risk or self.actor.risk
         try:
             return self.actor(rows)
         finally:

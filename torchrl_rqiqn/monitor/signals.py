@@ -119,7 +119,10 @@ class Residual(Signal):
             if rows.sum() > 4 * inputs.shape[1]:
                 models[index] = _robust_fit(inputs[rows], change[rows])
             error[rows] = change[rows] - inputs[rows] @ models[index]
-        self.weights, self.bias = torch.cat(models, 1)[:-1].float(), torch.cat(models, 1)[-1].float()
+        self.weights, self.bias = (
+            torch.cat(models, 1)[:-1].float(),
+            torch.cat(models, 1)[-1].float(),
+        )
         self.precision = (1 / _typical_size(error)).float()
 
     def __call__(self, step: Step, memory: Tensor) -> Tensor:
@@ -138,7 +141,7 @@ def _typical_size(error: Tensor) -> Tensor:
 
 
 def _robust_fit(inputs: Tensor, outputs: Tensor, rounds: int = 4) -> Tensor:
-    """Least squares, reweighted so that rare large errors, such as a vortex's, do not set the fit."""
+    """Least squares, reweighted so that rare large errors (a vortex's) do not set the fit."""
     weight = torch.ones_like(outputs[:, :1])
     ridge = 1e-9 * torch.eye(inputs.shape[1], dtype=inputs.dtype, device=inputs.device)
     for _ in range(rounds):

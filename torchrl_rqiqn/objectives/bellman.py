@@ -17,7 +17,7 @@ def next_state(tensordict: TensorDictBase) -> TensorDictBase:
 
 
 def backup(tensordict: TensorDictBase, keys: Any, gamma: Tensor, next_value: Tensor) -> Tensor:
-    """``reward + gamma ** steps * next_value``, ``[..., M]``; the reward alone after termination."""
+    """``reward + gamma ** steps * next_value`` ``[..., M]``, or the reward at a termination."""
     column = (*tensordict.batch_size, 1)
     after = tensordict.get("next")
     terminated = after.get(keys.terminated, None)

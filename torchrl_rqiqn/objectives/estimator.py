@@ -14,8 +14,8 @@ from torchrl_rqiqn._checks import within
 from torchrl_rqiqn.modules import FractionSampler, QuantileActor, QuantileModule
 from torchrl_rqiqn.modules.fractions import as_sampler
 
-from .bellman import backup, check_discount, next_state
 from .base import using
+from .bellman import backup, check_discount, next_state
 from .rules import Greedy, TargetRule
 
 
@@ -62,7 +62,9 @@ class QuantileTDEstimator(ValueEstimatorBase):
             raise ValueError("a critic has no greedy action: pass the rule ActorAction(policy)")
         super().__init__(value_network=value_network, device=device)
         self.fractions, self.rule = as_sampler(fractions or value_network.fractions), rule
-        self.register_buffer("gamma", torch.tensor(float(gamma), dtype=torch.float64, device=device))
+        self.register_buffer(
+            "gamma", torch.tensor(float(gamma), dtype=torch.float64, device=device)
+        )
         self._discount_checked = False
         self.set_keys(action=value_network.action_key)
 

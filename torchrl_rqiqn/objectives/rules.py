@@ -53,7 +53,7 @@ class Greedy(TargetRule):
     def values_and_quantiles(
         self, online: QuantileModule, target: TargetNetwork, state: TensorDictBase, tau: Tensor
     ) -> tuple[Tensor, Tensor]:
-        """The values that rank actions ``[..., actions]``, and the targets ``[..., N', actions]``."""
+        """Values to rank by, ``[..., actions]``, and the targets, ``[..., N', actions]``."""
         if self.reuse_targets and not self.double and isinstance(online.risk, Mean):
             quantiles = target(state, tau)
             return quantiles.mean(-2), quantiles
@@ -62,7 +62,9 @@ class Greedy(TargetRule):
             return online.quantiles(state, ranking).mean(-2), target(state, tau)
         # One call for both sets of fractions runs the encoder once.
         leading = ranking.shape[:-1] or tau.shape[:-1]
-        both = target(state, torch.cat([ranking.expand(*leading, -1), tau.expand(*leading, -1)], -1))
+        both = target(
+            state, torch.cat([ranking.expand(*leading, -1), tau.expand(*leading, -1)], -1)
+        )
         return both[..., : ranking.shape[-1], :].mean(-2), both[..., ranking.shape[-1] :, :]
 
     def next_quantiles(

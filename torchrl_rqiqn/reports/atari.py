@@ -50,7 +50,9 @@ def atari_5(scores: Mapping[str, float]) -> float | None:
     normalised = {game_key(game): human_normalised(game, score) for game, score in scores.items()}
     if not normalised.keys() >= ATARI_5_WEIGHTS.keys():
         return None
-    logs = (w * math.log10(1 + max(normalised[game] or 0, 0)) for game, w in ATARI_5_WEIGHTS.items())
+    logs = (
+        w * math.log10(1 + max(normalised[game] or 0, 0)) for game, w in ATARI_5_WEIGHTS.items()
+    )
     return 10 ** sum(logs) - 1
 
 
@@ -73,7 +75,7 @@ def read_baseline(path: Path) -> dict[str, dict[str, np.ndarray]]:
 
 def _parse(lines: list[str]) -> dict[str, dict[str, np.ndarray]]:
     start, separator, columns = _find_header(lines)
-    records = []
+    records = {}
     rows = csv.reader(lines[start + 1 :], delimiter=separator, skipinitialspace=True)
     for number, row in enumerate(rows, start + 2):
         cells = [cell.strip() for cell in row]
@@ -81,22 +83,26 @@ def _parse(lines: list[str]) -> dict[str, dict[str, np.ndarray]]:
             continue
         if len(cells) <= max(map(columns.index, _COLUMNS)) or any(cells[len(columns) :]):
             raise ValueError(f"line {number} has {len(cells)} cells, and the header {len(columns)}")
-        records.append((number, *(cells[columns.index(name)] for name in _COLUMNS)))
+        records[number] = [cells[columns.index(name)] for name in _COLUMNS]
     if not records:
         raise ValueError("there are no rows under the header")
-    numbers = [cell for record in records for cell in record[3:]]
+    numbers = [cell for record in records.values() for cell in record[2:]]
     # 1,234 alone could be either; a cell such as 1,5 shows that commas are decimal marks.
     decimal_commas = any(re.fullmatch(r"-?\d+,(\d{1,2}|\d{4,})", cell) for cell in numbers)
     decimal_commas &= not any("." in cell for cell in numbers)
     curves: dict[str, dict[str, dict[float, list[float]]]] = defaultdict(lambda: defaultdict(dict))
-    for number, game, agent, *cells in records:
+    for number, (game, agent, *cells) in records.items():
         point = [_number(cell, number, decimal_commas) for cell in cells]
         if not (game and agent):
             raise ValueError(f"line {number} has no game or no agent")
         if curves[game_key(game)][agent.lower()].setdefault(point[0], point) != point:
-            raise ValueError(f"line {number} gives {game}, {agent} a second score for iteration {cells[0]}")
+            raise ValueError(
+                f"line {number} gives {game}, {agent} a second score for iteration {cells[0]}"
+            )
     return {
-        game: {agent: np.add(sorted(points.values()), [1, 0, 0]) for agent, points in agents.items()}
+        game: {
+            agent: np.add(sorted(points.values()), [1, 0, 0]) for agent, points in agents.items()
+        }
         for game, agents in curves.items()
     }
 

@@ -59,7 +59,7 @@ def group_runs(results: Sequence[Result]) -> tuple[list[Group], list[Result]]:
 
 
 def _label(run: Result, others: Sequence[Result]) -> str:
-    """Experiment and agent, then whatever tells the run from others that share those and its task."""
+    """Experiment and agent, then what tells the run from others with those and its task."""
 
     def identity(one: Result) -> tuple[str, ...]:
         return one.settings["name"], one.settings["agent.name"], one.task

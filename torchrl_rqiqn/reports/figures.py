@@ -25,7 +25,9 @@ def plot_coverage(coverage: Mapping[str, float], error: float) -> Figure:
     return figure
 
 
-def plot_curves(groups: Sequence[Group], baseline: Mapping[str, Mapping[str, np.ndarray]]) -> Figure:
+def plot_curves(
+    groups: Sequence[Group], baseline: Mapping[str, Mapping[str, np.ndarray]]
+) -> Figure:
     """One panel a task: each group's mean training score, with its 95% interval across seeds."""
     tasks = list(dict.fromkeys(group.runs[0].task for group in groups))
     columns = min(len(tasks), 3)
@@ -40,8 +42,12 @@ def plot_curves(groups: Sequence[Group], baseline: Mapping[str, Mapping[str, np.
         for agent, points in baseline.get(game_key(first.game or ""), {}).items():
             shown = points[: max(np.searchsorted(points[:, 0], end) + 1, 10)]
             frames, mean, deviation = shown.T
-            (line,) = axes.plot(frames, mean, linestyle="--", linewidth=1, label=f"baseline {agent}")
-            axes.fill_between(frames, mean - deviation, mean + deviation, fc=line.get_color(), alpha=0.1)
+            (line,) = axes.plot(
+                frames, mean, linestyle="--", linewidth=1, label=f"baseline {agent}"
+            )
+            axes.fill_between(
+                frames, mean - deviation, mean + deviation, fc=line.get_color(), alpha=0.1
+            )
         axes.set_xlabel("millions of emulator frames" if first.game else "frames")
         axes.set_ylabel(f"{first.score} of training episodes")
         axes.set_title(task, parse_math=False)
@@ -77,7 +83,7 @@ def plot_spread(curves: Mapping[str, tuple[np.ndarray, bool]]) -> Figure:
 
 
 def _plain_legend(axes: Axes) -> None:
-    """Labels hold users' text, which must not be read as maths or hidden by a leading underscore."""
+    """Users' text must not be read as maths, or hidden by a leading underscore."""
     if lines := axes.get_lines():
         legend = axes.legend(lines, [f" {line.get_label()}" for line in lines], fontsize=8)
         for text in legend.get_texts():

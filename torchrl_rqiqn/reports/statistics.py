@@ -1,4 +1,4 @@
-"""Statistics across seeds, after Agarwal et al., "Deep RL at the Edge of the Statistical Precipice"."""
+"""Statistics across seeds, as Agarwal et al. (2021) recommend."""
 
 import numpy as np
 from numpy.typing import ArrayLike

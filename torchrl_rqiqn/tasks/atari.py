@@ -1,12 +1,13 @@
 """Atari games."""
 
 from collections.abc import Callable
+from functools import cached_property
 
 import torch
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from tensordict import NestedKey, TensorDictBase
-from torch import nn
+from torch import Tensor, nn
 from torchrl.data import Storage
 from torchrl.envs import EnvBase, RewardClipping, Transform
 
@@ -15,6 +16,7 @@ from torchrl_rqiqn.envs.atari import STACK_SHAPE, AtariEnv
 from torchrl_rqiqn.modules import ImageEncoder, mlp
 
 from .base import Split, Task
+from .episodes import own_randomness
 
 
 class AtariTask(Task):
@@ -40,9 +42,19 @@ class AtariTask(Task):
     def observation_keys(self) -> list[NestedKey]:
         return ["pixels"]
 
+    @cached_property
+    def background(self) -> Tensor:
+        """Each pixel's median ``[84, 84]`` under random play."""
+        with own_randomness(0):
+            steps = self.env(Split.CALIBRATION, range(1)).rollout(300, break_when_any_done=False)
+        return steps["pixels"][0, :, -1].median(0).values.float()
+
     def encoder(self) -> tuple[nn.Module, int]:
         network, settings = self.config.network, self.env_config
-        images = ImageEncoder(STACK_SHAPE, settings.convolutions, settings.same_padding)
+        background = self.background if settings.subtract_background else None
+        images = ImageEncoder(
+            STACK_SHAPE, settings.convolutions, settings.same_padding, background=background
+        )
         layers = mlp(images.features, network.encoder, network.layer_norm)
         return nn.Sequential(images, *layers), [images.features, *network.encoder][-1]
 

@@ -20,7 +20,7 @@ class ChainTask(GymTask):
     def true_quantiles(self) -> Tensor:
         """Of the return from state 0, at ``TAU``."""
         reward = torch.linspace(-8, 8, 32_001, dtype=torch.float64)
-        below = sum(torch.special.ndtr((reward - mode) / DEVIATION) for mode in (-MODE, MODE)) / 2
+        below = torch.special.ndtr((reward - torch.tensor([[-MODE], [MODE]])) / DEVIATION).mean(0)
         discount = self.config.agent.gamma ** (self.observation_spec["observation"].n - 1)
         return discount * reward[torch.searchsorted(below, TAU.double())].float()
 

@@ -36,12 +36,16 @@ class GymTask(Task):
 
     @cached_property
     def _own_limit(self) -> int:
-        with self.make() as env:
-            return env.spec and env.spec.max_episode_steps or DEFAULT_TIME_LIMIT
+        env = self.make()
+        env.close()
+        return (env.spec and env.spec.max_episode_steps) or DEFAULT_TIME_LIMIT
 
     def time_limit(self, split: Split) -> int:
-        limit, steps = self.env_config.max_steps or self._own_limit, horizon(self.config.agent.gamma)
-        # Calibration can use only the steps that lie a horizon before the limit: make room for some.
+        limit, steps = (
+            self.env_config.max_steps or self._own_limit,
+            horizon(self.config.agent.gamma),
+        )
+        # Calibration uses only steps that lie a horizon before the limit: make room for some.
         return limit + steps if split == Split.CALIBRATION and limit <= steps else limit
 
     def base_env(self, split: Split, episodes: range, seed: int, device: torch.device) -> EnvBase:
@@ -51,7 +55,9 @@ class GymTask(Task):
         parts, std = super().transforms(base, split, shiftable), self.env_config.sensor_noise
         if std or shiftable:
             leaves = base.observation_spec.items(include_nested=True, leaves_only=True)
-            parts.append(SensorNoise(std, [k for k, spec in leaves if spec.dtype.is_floating_point]))
+            parts.append(
+                SensorNoise(std, [k for k, spec in leaves if spec.dtype.is_floating_point])
+            )
         return parts
 
     @cached_property

@@ -99,7 +99,11 @@ class USVTask(Task):
     def features(self, split: Split = Split.TEST) -> BoatFeatures | None:
         settings = self.env_config
         navigate_at = self.substeps(split) if settings.navigator else None
-        return BoatFeatures(settings.frames, settings.physics, navigate_at) if settings.frames else None
+        return (
+            BoatFeatures(settings.frames, settings.physics, navigate_at)
+            if settings.frames
+            else None
+        )
 
     def transforms(self, base: EnvBase, split: Split, shiftable: bool) -> list[Transform]:
         settings, parts = self.env_config, super().transforms(base, split, shiftable)
@@ -117,10 +121,10 @@ class USVTask(Task):
 
     def encoder(self) -> tuple[nn.Module, int]:
         network, features = self.config.network, self.features()
-        first = nn.Identity() if features is not None else PaperEncoder(self.env_config.physics.beams)
-        width = features.size if features is not None else first.features
+        first = [] if features is not None else [PaperEncoder(self.env_config.physics.beams)]
+        width = features.size if features is not None else first[0].features
         layers = mlp(width, network.encoder, network.layer_norm)
-        return nn.Sequential(first, *layers), [width, *network.encoder][-1]
+        return nn.Sequential(*first, *layers), [width, *network.encoder][-1]
 
     def replay_transform(self) -> Transform | None:
         features = self.features()
@@ -149,7 +153,9 @@ class USVTask(Task):
         steps = play(self.env(Split.TEST, range(count)), actor, record)
         metrics, paths, titles = self.episode_metrics(steps, Split.TEST), [], []
         for index, episode in enumerate(steps.unbind(0)):
-            paths.append(torch.cat([episode["pose"][:1], episode["next", "pose"][episode["alive"]]]))
+            paths.append(
+                torch.cat([episode["pose"][:1], episode["next", "pose"][episode["alive"]]])
+            )
             ending = next((name for name in ("collision", "timeout") if metrics[name][index]), None)
             reached = f"goal in {metrics['time'][index]:.1f} s"
             outcome = reached if metrics["success"][index] else ending or "left the map"
@@ -163,7 +169,11 @@ class USVTask(Task):
 
         physics = asdict(env.base_env.physics).items()
         return {
-            **{name: (value, partial(assign, name)) for name, value in physics if type(value) is float},
+            **{
+                name: (value, partial(assign, name))
+                for name, value in physics
+                if type(value) is float
+            },
             **super().parameters(env),
             "sensor_noise": transform_parameter(env, BoatSensorNoise, "std"),
             "sonar_dropout": transform_parameter(env, BoatSensorNoise, "dropout", high=1),

@@ -64,7 +64,7 @@ def build_actor(config: TrainConfig, task: Task, evaluation: bool = False) -> Te
     risk = risk_measure(str(chosen.risk), chosen.risk_level)
     count = config.evaluation.fractions if evaluation else agent.acting_fractions
     if agent.head == "categorical":
-        low, high = agent.support or ()
+        low, high = agent.support or []
         support = torch.linspace(low, high, agent.atoms)
         return CategoricalActor(network, spec, support, risk, _sampler(agent, count))
     return QuantileActor(network, spec, risk, _sampler(agent, count))

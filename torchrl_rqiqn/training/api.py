@@ -1,6 +1,7 @@
 """Train, resume, load and evaluate: the calls that the command line makes."""
 
 import itertools
+import logging
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -117,8 +118,10 @@ def _new_folder(config: TrainConfig) -> Path:
 
 @contextmanager
 def isolated(config: TrainConfig) -> Iterator[None]:
-    """Leaves the caller's thread count and random stream as they were."""
-    threads = torch.get_num_threads()
+    """Leaves the caller's thread count, log level and random stream as they were."""
+    threads, log = torch.get_num_threads(), logging.getLogger("torchrl")
+    level = log.level
+    log.setLevel(logging.WARNING)  # its notes on storages would break up the progress bar
     torch.set_num_threads(config.threads)
     # glibc returns freed blocks to the system, and faults them in again at every update, until it
     # has seen one this large freed.
@@ -128,3 +131,4 @@ def isolated(config: TrainConfig) -> Iterator[None]:
             yield
     finally:
         torch.set_num_threads(threads)
+        log.setLevel(level)

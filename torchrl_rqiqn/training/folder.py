@@ -97,7 +97,7 @@ class RunFolder:
         save_tensors(contents, self.checkpoints / f"{name}.pt", FORMAT_VERSION)
 
     def load_weights(self, name: str) -> dict[str, Any]:
-        """The ``best`` or ``last`` weights. Until a run has been validated, the last are the best."""
+        """The ``best`` or ``last`` weights. Before any validation, the last are the best."""
         for candidate in (name, "last"):
             if (file := self.checkpoints / f"{candidate}.pt").exists():
                 return load_tensors(file, FORMAT_VERSION)

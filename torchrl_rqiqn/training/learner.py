@@ -34,7 +34,9 @@ class Learner:
         self.target_updater = HardUpdate(self.loss, value_network_update_interval=1)
         self.parameters = list(actor.parameters())
         settings = config.optimizer
-        self.optimizer = torch.optim.Adam(self.parameters, settings.lr, eps=settings.eps, fused=True)
+        self.optimizer = torch.optim.Adam(
+            self.parameters, settings.lr, eps=settings.eps, fused=True
+        )
         self.objective = self.loss
         self.n_step = NStep(config.agent.n_step, config.agent.gamma)
         self.replay = self._make_replay(task)
@@ -99,7 +101,9 @@ class Learner:
             self.loss.set_frames(frames)
         settings, total = self.config.optimizer, self.config.total_frames
         begins = settings.decay_from * total
-        share = linear_decay(frames - begins, 1, _FINAL_RATE, total - begins) if begins < total else 1
+        share = (
+            linear_decay(frames - begins, 1, _FINAL_RATE, total - begins) if begins < total else 1
+        )
         self.optimizer.param_groups[0]["lr"] = settings.lr * share
 
     def _update(self, batch: TensorDictBase) -> Tensor:

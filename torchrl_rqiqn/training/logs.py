@@ -19,7 +19,7 @@ from torchrl_rqiqn.configs.schema import TrainConfig
 
 
 class Tally:
-    """Sums over the training episodes that have ended, and the updates made, since the last point."""
+    """Sums over the episodes ended and the updates made since the last logged point."""
 
     def __init__(self, num_envs: int, outcomes: Sequence[str]) -> None:
         self.outcomes = outcomes
@@ -46,7 +46,9 @@ class Tally:
     def pop(self) -> dict[str, float]:
         """The means, by TensorBoard tag; the sums start again."""
         total, length, episodes, *endings = self.sums.tolist()
-        sums = zip(["return", "length", "timeout", *self.outcomes], [total, length, *endings], strict=True)
+        sums = zip(
+            ["return", "length", "timeout", *self.outcomes], [total, length, *endings], strict=True
+        )
         means = {f"episodes/{name}": value / episodes for name, value in sums if episodes}
         if self.updates:
             means["train/loss"] = self.loss / self.updates
@@ -61,7 +63,7 @@ class Tally:
 
 
 class Board:
-    """A run's event files. Points after ``frames``, which a killed run may have left, are dropped."""
+    """A run's event files. Points that a killed run left after ``frames`` are dropped."""
 
     def __init__(self, folder: Path, config: TrainConfig, frames: int) -> None:
         self.writer, self.config = SummaryWriter(str(folder), purge_step=frames + 1), config
@@ -74,7 +76,7 @@ class Board:
                 for key, value in flatten(asdict(config)).items()
             }
             for summary in hparams(settings, {"evaluation/return": 0}):
-                self.writer.file_writer.add_summary(summary, 1)  # type: ignore[union-attr]
+                self.writer.file_writer.add_summary(summary, 1)  # type: ignore[attr-defined]
 
     def scalars(self, values: Mapping[str, Any], frames: int, prefix: str = "") -> None:
         for name, value in values.items():

@@ -21,6 +21,7 @@ from torchrl_rqiqn.tasks.episodes import derive_seed, own_randomness
 
 from .agents import build_actor
 from .collection import ResumableCollector
+from .compiling import compile_parts
 from .evaluation import evaluate_actor, measure
 from .folder import RunFolder
 from .learner import Learner
@@ -48,9 +49,19 @@ class Run:
         self.actor = build_actor(config, task).to(self.device)
         self.learner = Learner(config, task, self.actor, self.device)
         env = task.env(Split.TRAINING, range(config.env.num_envs), self.device)
+        if config.compile:
+            compile_parts(self.learner, env)
         settings = config.exploration
-        frames = settings.share * config.total_frames if settings.frames is None else settings.frames
-        self.explorer = EpsilonGreedy(env.action_spec, frames, settings.start, settings.end)
+        frames = (
+            settings.share * config.total_frames if settings.frames is None else settings.frames
+        )
+        self.explorer = EpsilonGreedy(
+            env.action_spec,
+            frames,
+            settings.start,
+            settings.end,
+            longest_hold=settings.longest_hold,
+        )
         policy = TensorDictSequential(self.actor, self.explorer, selected_out_keys=["action"])
         self.collector = ResumableCollector(
             env,
@@ -179,7 +190,7 @@ class Run:
             self.folder.save_weights("best", weights, self.frames)
 
     def _finish(self) -> dict[str, Any]:
-        reported = {"actor": self._weights(), "frames": self.frames}
+        reported: dict[str, Any] = {"actor": self._weights(), "frames": self.frames}
         self.folder.save_weights("last", reported["actor"], self.frames)
         if self.config.evaluation.weights == "best" and self.best is not None:
             reported = self.best
@@ -187,7 +198,9 @@ class Run:
         results = evaluate_actor(self.task, actor)
         self.board.scalars(results, self.frames, "evaluation/")
         with own_randomness(0):
-            for name, figure in draw_figures(self.task, actor, results, self.folder.figures).items():
+            for name, figure in draw_figures(
+                self.task, actor, results, self.folder.figures
+            ).items():
                 self.board.figure(name, figure, self.frames)
         self.board.writer.flush()
         summary = {
@@ -215,6 +228,7 @@ class Run:
             "best": self.best,
             "learner": self.learner.state_dict(),
             "collector": self.collector.progress(),
+            "held_actions": self.explorer.held,
             "tally": self.tally.state_dict(),
             "random": torch.get_rng_state(),
             "cuda_random": torch.cuda.get_rng_state(self.device) if on_gpu else None,
@@ -223,9 +237,14 @@ class Run:
         self.folder.save_weights("last", weights, self.frames)
 
     def restore(self, state: dict[str, Any]) -> None:
-        self.frames, self.earlier_seconds, self.best = state["frames"], state["seconds"], state["best"]
+        self.frames, self.earlier_seconds, self.best = (
+            state["frames"],
+            state["seconds"],
+            state["best"],
+        )
         self.learner.load_state_dict(state["learner"])
         self.tally.load_state_dict(state["tally"])
+        self.explorer.held = state["held_actions"]
         if not self.collector.restore(state["collector"]):
             self.learner.close_episodes()
             self.tally.open.zero_()

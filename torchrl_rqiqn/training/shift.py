@@ -35,11 +35,11 @@ class Trial:
     terminated: Tensor  # [E]
     late_spread: Tensor  # [E]: the mean after each episode's midpoint
     curve: Tensor  # [T]: the mean spread of the episodes still running
-    delays: Tensor  # [E, 1 + signals]: steps from the onset to an alarm, then to each signal's own
+    delays: Tensor  # [E, 1 + signals]: steps to an alarm, then to each signal's alone; or NaN
     metrics: dict[str, Tensor]  # the task's, each [E]
 
     def detection(self, onset: int = 0, column: int = 0) -> dict[str, float | None]:
-        """The share of alarmed episodes, among those that reach the onset, and their median delay."""
+        """The alarmed share of the episodes that reach the onset, and their median delay."""
         delays = self.delays[self.lengths > onset, column]
         caught = delays[~delays.isnan()]
         return {
@@ -60,7 +60,9 @@ class _WithSpread(TensorDictModuleBase):
         actor, quantiles = self.actor, self.policy(tensordict)["quantiles"]
         if not isinstance(actor.risk, Mean):
             quantiles = actor.quantiles(tensordict, actor.fractions.grid(quantiles))
-        return tensordict.set("spread", quantile_spread(actor.taken(quantiles, tensordict["action"])))
+        return tensordict.set(
+            "spread", quantile_spread(actor.taken(quantiles, tensordict["action"]))
+        )
 
 
 class ShiftStudy:
@@ -74,7 +76,7 @@ class ShiftStudy:
         self.monitor = ShiftMonitor(task.signals())
 
     def check(self, parameter: str, values: Sequence[float]) -> float:
-        """Refuses an unknown parameter or an impossible value. Returns the parameter's usual value."""
+        """Refuses an unknown parameter or an impossible value. Returns its usual value."""
         env = self.task.env(Split.MONITOR, range(1), shiftable=True)
         parameters = self.task.parameters(env)
         if parameter not in parameters:
@@ -125,7 +127,9 @@ class ShiftStudy:
 
     def _summarise(self, waves: list[TensorDictBase], onset: int, split: Split) -> Trial:
         longest = max(wave.shape[1] for wave in waves)
-        steps = torch.cat([pad(wave, [0, 0, 0, longest - wave.shape[1]]) for wave in waves])
+        steps: TensorDictBase = torch.cat(
+            [pad(wave, [0, 0, 0, longest - wave.shape[1]]) for wave in waves]
+        )
         alive, time = steps["alive"], torch.arange(longest)
         lengths, spread = alive.sum(1), steps["spread"].where(alive, 0)
         late = alive & (time >= lengths[:, None] // 2)

@@ -1,0 +1,168 @@
+"""Times us and the peers in turn, on one thread each: python scripts/benchmark.py [WORD ...]
+
+Words choose the cases whose names contain them. Results go to docs/results/benchmark.json and into
+the table in docs/speed.md. Run it on a quiet machine. The peers install into .venv-peers.
+"""
+
+import json
+import os
+import re
+import statistics
+import subprocess
+import sys
+import tempfile
+from dataclasses import dataclass, field
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from torchrl_rqiqn.reports.tables import table
+
+ROOT = Path(__file__).resolve().parents[1]
+PEERS = ROOT / ".venv-peers"
+RESULTS, PAGE = ROOT / "docs/results/benchmark.json", ROOT / "docs/speed.md"
+SB3, TIANSHOU = "sb3-contrib", "Tianshou"
+REPEATS = 2
+
+
+@dataclass
+class Case:
+    name: str
+    unit: str
+    function: str
+    arguments: dict[str, Any] = field(default_factory=dict)
+    peer: str | None = None  # timed beside ours
+    stated: float | None = None  # or the published code's rate, which is not timed here
+    against: dict[str, Any] | None = None  # or our own function with these arguments
+
+
+def cases() -> list[Case]:
+    found = []
+    for label, function, peer in (("QR-DQN", "train_qrdqn", SB3), ("IQN", "train_iqn", TIANSHOU)):
+        for envs, batch, frames in ((1, 64, 6400), (16, 64, 12_800), (16, 640, 3840)):
+            name = f"Train CartPole {label}, {envs} env, batch {batch}"
+            found.append(
+                Case(
+                    name,
+                    "steps/s",
+                    function,
+                    {"envs": envs, "batch": batch, "frames": frames},
+                    peer,
+                )
+            )
+        for batch in (1, 1024):
+            acting = function.replace("train", "act")
+            found.append(
+                Case(f"Act {label}, batch {batch:,}", "actions/s", acting, {"batch": batch}, peer)
+            )
+    found.append(Case("Atari IQN update, N = N' = 8", "updates/s", "atari_update", {}, TIANSHOU))
+    for batch, count in ((64, 32), (640, 100)):
+        sizes = {"batch": batch, "quantiles": count}
+        found.append(
+            Case(f"Loss and gradient, {batch} x {count} x {count}", "calls/s", "loss", sizes, SB3)
+        )
+    for batch in (64, 640):
+        found.append(Case(f"Replay sample of {batch}", "calls/s", "sample", {"batch": batch}, SB3))
+    found.append(
+        Case("Frame replay of 1M steps, sample of 32", "calls/s", "frame_storage", {"steps": 10**6})
+    )
+    paper = {"overrides": "experiment=usv_paper schedule.warmup=2000", "frames": 19_200}
+    found.append(Case("Train usv_paper", "steps/s", "training", paper, stated=277))
+    protocol = "experiment=atari device=cpu schedule.warmup=16 env.max_steps=20"
+    found.append(
+        Case(
+            "Train atari",
+            "steps/s",
+            "training",
+            {"overrides": protocol, "frames": 48, "compile": False},
+        )
+    )
+    for count, compiled in [(1, False), (64, False), (1024, False), (1024, True), (16_384, True)]:
+        name = f"USVEnv, {count:,} boats{', compiled' * compiled}"
+        found.append(
+            Case(name, "steps/s", "boats", {"count": count, "compile": compiled}, stated=304)
+        )
+    for experiment, batch in (("usv", 1), ("usv", 64), ("usv", 1024), ("cartpole", 1024)):
+        sizes = {"experiment": experiment, "batch": batch}
+        name, policy = f"Monitor, {experiment}, batch {batch:,}", {**sizes, "watched": False}
+        found.append(Case(name, "steps/s", "monitor", {**sizes, "watched": True}, against=policy))
+    quick = "train experiment=usv_quick run_dir=run"
+    for name, arguments in (
+        ("rqiqn --help", {"arguments": "--help", "repeats": 5}),
+        ("rqiqn train, a mistyped key", {"arguments": "train sed=1", "repeats": 5}),
+        ("rqiqn train experiment=usv_quick", {"arguments": quick}),
+        ("rqiqn evaluate, 500 scenes", {"arguments": "evaluate run_dir=run", "after": quick}),
+    ):
+        found.append(Case(name, "s", "command", arguments))
+    return found
+
+
+def work(side: str, function: str, arguments: dict[str, Any], cache: str) -> dict[str, float]:
+    python = PEERS / "bin/python" if side == "peers" else sys.executable
+    command = [python, ROOT / "scripts/benchmarks/worker.py", side, function, json.dumps(arguments)]
+    variables = {**os.environ, "OMP_NUM_THREADS": "1", "TORCHINDUCTOR_CACHE_DIR": cache}
+    done = subprocess.run(command, env=variables, capture_output=True, text=True, check=False)
+    if done.returncode:
+        sys.exit(done.stderr)
+    return json.loads(done.stdout.splitlines()[-1])
+
+
+def measure(case: Case, cache: str) -> dict[str, Any]:
+    ours, theirs = [], []
+    for _ in range(REPEATS if case.peer and case.function.startswith("train") else 1):
+        ours.append(work("ours", case.function, case.arguments, cache))
+        if case.peer or case.against:
+            side = "peers" if case.peer else "ours"
+            theirs.append(work(side, case.function, case.against or case.arguments, cache))
+    result = {**ours[0], "rate": statistics.mean(run["rate"] for run in ours)}
+    result["other"] = statistics.mean(run["rate"] for run in theirs) if theirs else case.stated
+    return {key: value and float(f"{value:.4g}") for key, value in result.items()}
+
+
+def row(case: Case, result: dict[str, Any]) -> list[str]:
+    def shown(value: float) -> str:
+        return f"{float(f'{value:.3g}'):,g}" if value < 1e5 else f"{float(f'{value:.3g}'):,.0f}"
+
+    ours = shown(1 / result["rate"] if case.unit == "s" else result["rate"])
+    source = case.peer or ("published code" if case.stated else "the policy")
+    other = f"{shown(result['other'])} ({source})" if result["other"] else ""
+    ratio = f"{shown(result['rate'] / result['other'])}x" if result["other"] else ""
+    warm_up = f"{result['warm_up']:.0f} s" if result.get("warm_up", 0) > 2 else ""
+    return [
+        case.name,
+        f"{ours} {case.unit}",
+        other,
+        ratio,
+        warm_up,
+        f"{result['peak_mb']:,.0f} MiB",
+    ]
+
+
+def install_peers() -> None:
+    subprocess.run([sys.executable, "-m", "venv", PEERS], check=True)
+    torch = f"torch=={version('torch').split('+')[0]}"
+    for packages in ([torch], [torch, "sb3-contrib==2.9.2", "tianshou==2.1.0"]):
+        subprocess.run([PEERS / "bin/pip", "install", "--quiet", *packages], check=True)
+
+
+def main(words: list[str]) -> None:
+    if not list(PEERS.glob("lib/*/site-packages/tianshou")):
+        install_peers()
+    results = json.loads(RESULTS.read_text()) if RESULTS.exists() else {}
+    # An empty cache, so that compile times are a new user's.
+    with tempfile.TemporaryDirectory() as cache:
+        for case in cases():
+            if not words or any(word in case.name for word in words):
+                results[case.name] = measure(case, cache)
+                print(*row(case, results[case.name]), sep=" | ", flush=True)
+                lines = [f"{json.dumps(name)}: {json.dumps(one)}" for name, one in results.items()]
+                RESULTS.write_text("{\n" + ",\n".join(lines) + "\n}\n")
+    header = ["work", "ours", "compared with", "ratio", "compiling", "our peak memory"]
+    text = table(
+        header, [row(case, results[case.name]) for case in cases() if case.name in results]
+    )
+    PAGE.write_text(re.sub(r"(?m)^\| work .*\n(\|.*\n)*", lambda _: f"{text}\n", PAGE.read_text()))
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])

@@ -1,0 +1,173 @@
+"""This library's side of each case, through the interfaces that users call."""
+
+import resource
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import psutil
+import torch
+from tensordict import TensorDict
+from torchrl.data import Categorical, LazyTensorStorage, TensorDictReplayBuffer
+from worker import rate
+
+import torchrl_rqiqn as rq
+from torchrl_rqiqn.configs.parsing import train_config
+from torchrl_rqiqn.envs.usv import USVEnv
+from torchrl_rqiqn.functional import quantile_regression_loss
+from torchrl_rqiqn.modules import mlp
+from torchrl_rqiqn.tasks import Split, make_task
+from torchrl_rqiqn.training.agents import build_actor
+from torchrl_rqiqn.training.folder import RunFolder
+from torchrl_rqiqn.training.report import read_curve
+
+NO_EVALUATION = "evaluation.validations=0 evaluation.episodes=1 evaluation.calibration_episodes=0"
+AS_THE_PEERS = (
+    "experiment=cartpole network.encoder=[128,128] network.head=[] network.layer_norm=false "
+    "network.scale=1 network.cosines=64 agent.dueling=false optimizer.max_grad_norm=null "
+    "optimizer.lr=1e-4 schedule.warmup=1000 schedule.update_every=4 schedule.target_every=1000 "
+    "schedule.collect=64 exploration.longest_hold=1"
+)
+
+
+def training(overrides: str, frames: int, compile: bool = True) -> dict[str, float]:
+    """A whole run's steady rate, over its last 60%; ``warm_up`` is the time beyond that rate."""
+    with tempfile.TemporaryDirectory() as folder:
+        own = f"total_frames={frames} compile={compile} run_dir={folder} progress=false"
+        rq.train(f"{overrides} {NO_EVALUATION} {own}".split())
+        steps, speeds = read_curve(RunFolder(folder), "speed/frames_per_second").T
+    seconds = torch.tensor(steps).diff(prepend=torch.zeros(1)) / torch.tensor(speeds)
+    late = torch.tensor(steps) > 0.4 * frames
+    steady = float((frames - steps[~late.numpy()][-1]) / seconds[late].sum())
+    return {"rate": steady, "warm_up": max(float(seconds.sum()) - frames / steady, 0)}
+
+
+def train_qrdqn(envs: int, frames: int, batch: int = 64, compile: bool = True) -> dict[str, float]:
+    sizes = f"env.num_envs={envs} replay.batch_size={batch}"
+    return training(f"{AS_THE_PEERS} {sizes} agent=qrdqn agent.n_step=1", frames, compile)
+
+
+def train_iqn(envs: int, frames: int, batch: int = 64, compile: bool = True) -> dict[str, float]:
+    sizes = f"env.num_envs={envs} replay.batch_size={batch}"
+    return training(f"{AS_THE_PEERS} {sizes} agent=iqn agent.n_step=3", frames, compile)
+
+
+def atari_update() -> dict[str, float]:
+    """Updates a second in a whole run, so acting and the emulator count against us."""
+    network = "env.same_padding=false agent.shared_fractions=true agent.reuse_targets=true"
+    fractions = "agent.fractions=8 agent.target_fractions=8 agent.acting_fractions=8"
+    short = "schedule.warmup=64 schedule.collect=16 env.num_envs=16 env.max_steps=50 device=cpu"
+    figures = training(f"experiment=atari agent=iqn {network} {fractions} {short}", 480, False)
+    return {"rate": figures["rate"] / 4}
+
+
+def loss(batch: int, quantiles: int) -> dict[str, float]:
+    prediction, target = (
+        torch.randn(batch, quantiles).requires_grad_(),
+        torch.randn(batch, quantiles),
+    )
+    tau = rq.GridFractions(quantiles).grid(target)
+    compiled = torch.compile(quantile_regression_loss)
+    return rate(lambda: compiled(prediction, target, tau, 1.0).mean().backward())
+
+
+@torch.no_grad()
+def _act(head: Any, batch: int) -> dict[str, float]:
+    actor = rq.QuantileActor(rq.ValueNetwork(mlp(4, [128, 128]), head), Categorical(2))
+    observation = torch.rand(batch, 4)
+    return rate(lambda: actor(TensorDict(observation=observation, batch_size=[batch])), batch)
+
+
+act_qrdqn = partial(_act, rq.FixedQuantileHead(128, 2, []))
+act_iqn = partial(_act, rq.ImplicitQuantileHead(128, 2, [], cosines=64))
+
+
+def sample(batch: int) -> dict[str, float]:
+    size = 100_000
+    replay = TensorDictReplayBuffer(storage=LazyTensorStorage(size), batch_size=batch)
+    after = {"observation": torch.rand(size, 4), "reward": torch.rand(size, 1)}
+    after["terminated"] = after["reward"] > 0.9
+    entries = {
+        "observation": after["observation"],
+        "action": torch.zeros(size).long(),
+        "next": after,
+    }
+    replay.extend(TensorDict(entries, [size]))
+    return rate(replay.sample)
+
+
+def frame_storage(steps: int) -> dict[str, float]:
+    """Samples of 32 from a full replay of distinct frames, in episodes of 1,000 steps."""
+    before = psutil.Process().memory_info().rss
+    replay = TensorDictReplayBuffer(
+        storage=rq.FrameStorage(steps), sampler=rq.PrioritySampler(steps), batch_size=32
+    )
+    frames = torch.zeros(1004, 84, 84, dtype=torch.uint8)
+    for _ in range(steps // 1000):
+        frames[:, 0] = torch.randint(256, (1004, 84))
+        stacks = frames.unfold(0, 4, 1).permute(0, 3, 1, 2)
+        after = {"pixels": stacks[1:], "reward": torch.zeros(1000, 1)}
+        after["done"] = after["terminated"] = after["reward"].bool()
+        entries = {"pixels": stacks[:-1], "action": torch.zeros(1000).long(), "next": after}
+        replay.extend(TensorDict(entries, [1000]))
+    return {**rate(replay.sample), "peak_mb": (psutil.Process().memory_info().rss - before) / 2**20}
+
+
+def boats(count: int, compile: bool) -> dict[str, float]:
+    env = USVEnv(count, seed=0)
+    state = (env.compile() if compile else env).reset()
+
+    def step() -> None:
+        nonlocal state
+        state = env.step_and_maybe_reset(env.rand_action(state))[1]
+
+    start = time.perf_counter()
+    step()
+    warm_up = time.perf_counter() - start
+    for _ in range(100):  # until episodes end, and new scenes are drawn, at their steady rate
+        step()
+    # A mean over a long stretch, not a median, so that the refills of scenes count.
+    start, calls = time.perf_counter(), 0
+    while (elapsed := time.perf_counter() - start) < 3:
+        step()
+        calls += 1
+    return {"rate": count * calls / elapsed, "warm_up": warm_up}
+
+
+@torch.no_grad()
+def monitor(experiment: str, batch: int, watched: bool) -> dict[str, float]:
+    """Steps of the policy alone, or of the monitor alone."""
+    config = train_config([f"experiment={experiment}", "network.scale=1"])
+    task = make_task(config)
+    actor = build_actor(config, task, evaluation=True).eval()
+    normal = task.env(Split.MONITOR, range(40)).rollout(10, actor, break_when_any_done=False)
+    transform = rq.ShiftMonitor(task.signals()).calibrate(normal)
+    env = task.env(Split.MONITOR, range(batch))
+    step = env.step(actor(env.reset()))
+    after = step.pop("next")
+    return rate((lambda: transform._step(step, after)) if watched else (lambda: actor(step)), batch)
+
+
+def command(arguments: str, repeats: int = 1, after: str = "") -> dict[str, float]:
+    """The wall time of the installed command, as runs a second."""
+    program, seconds = str(Path(sys.executable).with_name("rqiqn")), []
+    for _ in range(repeats):
+        with tempfile.TemporaryDirectory() as folder:
+            if after:
+                subprocess.run(
+                    [program, *after.split()], cwd=folder, capture_output=True, check=True
+                )
+            start = time.perf_counter()
+            done = subprocess.run(
+                [program, *arguments.split()], cwd=folder, capture_output=True, text=True
+            )
+            seconds.append(time.perf_counter() - start)
+            if done.returncode and "unknown key" not in done.stderr:
+                raise RuntimeError(done.stderr)
+    peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1024
+    return {"rate": 1 / statistics.median(seconds), "peak_mb": peak}

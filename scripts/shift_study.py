@@ -1,0 +1,161 @@
+"""The shift studies, from nothing: python scripts/shift_study.py cartpole|noisy|boat [SEED ...]
+
+Each agent's results are kept in docs/results/, and those that are there are not measured again.
+"""
+
+import sys
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from common import DOCS, recorded, trained
+
+import torchrl_rqiqn as rq
+from torchrl_rqiqn.reports.figures import plot_spread
+from torchrl_rqiqn.reports.tables import table
+from torchrl_rqiqn.training.shift import ShiftStudy, Trial, summarise_trials
+
+POSTER = {0.1: 0.5991, 0.45: 0.1855, 0.5: 0.1853, 0.55: 0.1853, 1: 2.1801, 2: 2.6374, 3: 2.1947}
+POSTER |= {10: 1.4493, 20: 1.0339}
+POSTER_SAME = (0.45, 0.5, 0.55)
+NORMAL_EPISODES, FALSE_ALARMS, ONSET = 1000, 0.05, 100
+NOISY_SHIFTS = {
+    "length": (0.45, 0.55, 0.7, 1),
+    "force_mag": (8,),
+    "sensor_noise": (0.015,),
+    "actuator_noise": (0.15,),
+}
+BOAT_SHIFTS = {
+    "current": (1.25, 1.5, 2),
+    "turn_rate": (0.9 * np.pi / 6, 0.5 * np.pi / 6),
+    "drag": (0.25, 0.4),
+    "sonar_dropout": (0.1, 0.5),
+    "sensor_noise": (0.05,),
+    "actuator_noise": (0.1,),
+}
+CAUTIOUS = rq.CVaR(0.25)
+
+
+def calibrated(experiment: str, agent: str, seed: int, **noise: float) -> ShiftStudy:
+    task, actor = rq.load_run(
+        trained(experiment, agent, seed)["run_dir"], risk="mean", episodes=1000
+    )
+    vars(task.env_config).update(noise)
+    study = ShiftStudy(task, actor)
+    study.calibrate(NORMAL_EPISODES, FALSE_ALARMS)
+    return study
+
+
+def detections(study: ShiftStudy, trial: Trial, onset: int = 0) -> dict[str, Any]:
+    names = ["all", *study.monitor.names]
+    return {
+        name: list(trial.detection(onset, column).values()) for column, name in enumerate(names)
+    }
+
+
+def false_alarms(study: ShiftStudy) -> dict[str, Any]:
+    unchanged = study.check("actuator_noise", [])
+    return {
+        "no shift": detections(study, study.trial("actuator_noise", unchanged, NORMAL_EPISODES))
+    }
+
+
+def cartpole(seed: int) -> dict[str, Any]:
+    study, lengths = (
+        calibrated("cartpole", "qrdqn", seed),
+        [value for value in POSTER if value != 0.5],
+    )
+    trials = {value: study.trial("length", value, 100) for value in (0.5, *lengths)}
+    findings = summarise_trials("length", trials, list(POSTER))
+    if seed == 0:
+        plot_spread(findings.curves).savefig(DOCS / "images/spread.png")
+    found = false_alarms(study)
+    for value in lengths:
+        found[f"length {value:g}"] = detections(study, trials[value])
+    for value in lengths:
+        late = study.trial("length", value, 100, ONSET)
+        found[f"length {value:g}, from step {ONSET}"] = detections(study, late, ONSET)
+    rows = [
+        [row[key] for key in ("mean_spread", "delta_spread", "verdict")] for row in findings.rows
+    ]
+    return {"poster": rows, "threshold": findings.threshold, "detection": found}
+
+
+def noisy(seed: int) -> dict[str, Any]:
+    study = calibrated("cartpole", "qrdqn", seed, sensor_noise=0.01, actuator_noise=0.05)
+    found = false_alarms(study)
+    for name, values in NOISY_SHIFTS.items():
+        found |= {f"{name} {v:g}": detections(study, study.trial(name, v, 100)) for v in values}
+    return {"detection": found}
+
+
+def boat(seed: int) -> dict[str, Any]:
+    study = calibrated("usv", "rqiqn", seed)
+    found, outcomes = false_alarms(study), {}
+    guarded = rq.ShiftResponse(study.actor, risk=CAUTIOUS, calm_steps=None)
+    for name, values in BOAT_SHIFTS.items():
+        for value in values:
+            trials = [study.trial(name, value, 500)]
+            found[f"{name} {value:.3g}"] = detections(study, trials[0])
+            if value == values[-1] or (name, value) == ("current", 1.5):
+                trials.append(study.trial(name, value, 500, policy=guarded))
+                outcomes[f"{name} {value:.3g}"] = [
+                    float(trial.metrics[metric].double().mean())
+                    for metric in ("collision", "success")
+                    for trial in trials
+                ]
+    return {"detection": found, "fallback": outcomes}
+
+
+def poster_table(seeds: list[dict[str, Any]]) -> str:
+    rows = []
+    for index, (length, spread) in enumerate(POSTER.items()):
+        theirs = "SAME" if length in POSTER_SAME else "DIFFERENT"
+        cells = [f"{spread:.4f} ({spread - POSTER[0.5]:+.4f}) {theirs}"]
+        for mean, delta, verdict in (seed["poster"][index] for seed in seeds):
+            cells.append(f"{mean:.3f} ({delta:+.3f})" + (f" **{verdict}**" * (verdict != theirs)))
+        rows.append([f"{length:g}", *cells])
+    rows.append(["threshold", "not given", *(f"{seed['threshold']:.3f}" for seed in seeds)])
+    return table(["length", "poster", *(f"seed {index}" for index in range(len(seeds)))], rows)
+
+
+def detection_table(seeds: list[dict[str, Any]]) -> str:
+    def cell(shift: str, signal: str) -> str:
+        rates, delays = zip(*(seed["detection"][shift][signal] for seed in seeds), strict=True)
+        known = [delay for delay in delays if delay is not None]
+        rate = np.mean([rate for rate in rates if rate is not None])
+        return f"{100 * rate:.1f}%" + (f" ({np.median(known):g})" if known else "")
+
+    first = seeds[0]["detection"]
+    signals = list(first["no shift"])
+    return table(["shift", *signals], [[s, *(cell(s, one) for one in signals)] for s in first])
+
+
+def fallback_table(seeds: list[dict[str, Any]]) -> str:
+    rows = [
+        [
+            shift,
+            *(f"{100 * mean:.1f}%" for mean in np.mean([s["fallback"][shift] for s in seeds], 0)),
+        ]
+        for shift in seeds[0]["fallback"]
+    ]
+    return table(["shift", "collisions", "with the response", "success", "with the response"], rows)
+
+
+def main(name: str = "cartpole", *chosen: str) -> None:
+    torch.set_num_threads(1)
+    study = {"cartpole": cartpole, "noisy": noisy, "boat": boat}[name]
+    numbers = [int(seed) for seed in chosen] or range(5)
+    seeds = [recorded(f"shift_{name}", str(seed), partial(study, seed)) for seed in numbers]
+    for key, make in (
+        ("poster", poster_table),
+        ("detection", detection_table),
+        ("fallback", fallback_table),
+    ):
+        if key in seeds[0]:
+            print(make(seeds), end="\n\n")
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,217 @@
+from functools import partial
+
+import pytest
+import torch
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+from tensordict import TensorDict
+from tensordict.nn import TensorDictModule
+from torchrl.collectors import Collector
+from torchrl.data import Categorical, Composite, Unbounded
+from torchrl.envs import EnvBase, GymEnv, StepCounter, check_env_specs
+from torchrl.record import TensorboardLogger
+
+import torchrl_rqiqn as rq
+from tests.helpers import ROOT, table_actor
+from torchrl_rqiqn.monitor import Signal, Spread, Step, Surprise, episodes_needed
+from torchrl_rqiqn.monitor.calibration import conformal_threshold
+
+LENGTH = 40
+
+
+class Drift(EnvBase):
+    """A noisy point that each action pushes left or right by ``gain``."""
+
+    def __init__(self, count, gain=1.0):
+        super().__init__(batch_size=[count])
+        self.gain = gain
+        self.observation_spec = Composite(observation=Unbounded((count, 1)), shape=[count])
+        self.action_spec, self.reward_spec = Categorical(2, (count,)), Unbounded((count, 1))
+
+    def _reset(self, tensordict):
+        return TensorDict(observation=torch.randn(*self.batch_size, 1), batch_size=self.batch_size)
+
+    def _step(self, tensordict):
+        now, push = tensordict["observation"], 2 * tensordict["action"][:, None] - 1
+        after = 0.9 * now + self.gain * push + 0.1 * torch.randn_like(now)
+        entries = {"observation": after, "reward": -after.abs(), "done": after.abs() > 1e9}
+        return TensorDict(entries, self.batch_size)
+
+    def _set_seed(self, seed):
+        pass
+
+
+def quantiles(observation, tau):
+    values = torch.cat([observation, -observation], -1)[..., None, :]
+    return values + (1 + observation.abs()[..., None]) * tau.unsqueeze(-1)
+
+
+ACTOR = rq.QuantileActor(
+    TensorDictModule(quantiles, ["observation", "tau"], ["quantiles"]), Categorical(2)
+)
+
+
+def normal(count):
+    return Drift(count).rollout(LENGTH, ACTOR)
+
+
+def watched(monitor, count, gain=1.0):
+    return Drift(count, gain).append_transform(monitor.clone())
+
+
+@pytest.fixture(scope="module")
+def monitor():
+    torch.manual_seed(0)
+    return rq.ShiftMonitor(actor=ACTOR).calibrate(normal(3000), 0.05)
+
+
+def test_the_false_alarm_rate_is_the_one_asked_for(monitor):
+    after = watched(monitor, 4000).rollout(LENGTH, ACTOR)["next"]
+    assert 0.03 < after["shift_alarm"].any(1).float().mean() < 0.07
+    alone = (after["shift_scores"] > monitor.signal_thresholds).any(1).float().mean(0)
+    assert alone.tolist() == pytest.approx([0.05] * 3, abs=0.02)
+    assert monitor.horizon == LENGTH
+
+
+def test_a_small_shift_is_caught_only_where_and_after_it_happens(monitor):
+    env = watched(monitor, 400)
+
+    def shift(env, state):
+        if next(clock) == 20:
+            env.base_env.gain = torch.tensor([1.0, 0.85]).repeat_interleave(200)[:, None]
+
+    clock = iter(range(1, 99))
+    after = env.rollout(LENGTH, ACTOR, callback=shift)["next"]
+    alarm = after["shift_alarm"][..., 0]
+    assert alarm[200:, 20:].any(1).float().mean() > 0.95
+    assert alarm[:200].any(1).float().mean() < 0.1
+    assert alarm[200:, :20].any(1).float().mean() < 0.1
+    assert monitor.names[after["shift_signal"][200:][alarm[200:]].mode(0).values] == "residual"
+
+
+def test_only_the_reset_environment_starts_afresh(monitor):
+    env = watched(monitor, 2, gain=3.0)
+    state = env.step_mdp(env.rollout(30, ACTOR)[:, -1])
+    env.base_env.gain = 1.0
+    state = env.reset(state.set("_reset", torch.tensor([[True], [False]])))
+    assert env.step(ACTOR(state))["next", "shift_alarm"].flatten().tolist() == [False, True]
+
+
+def test_a_reading_that_is_not_a_number_is_an_alarm(monitor):
+    assert watched(monitor, 2, torch.nan).rollout(1, ACTOR)["next", "shift_alarm"].all()
+
+
+def test_specs_a_collector_and_tensorboard(monitor, tmp_path):
+    check_env_specs(watched(monitor, 3))
+    env = watched(monitor, 4, gain=3.0).append_transform(StepCounter(25))
+    batch = next(iter(Collector(env, ACTOR, frames_per_batch=4 * 30)))
+    assert batch["shift_alarm"][:, 24].all()
+    assert not batch["shift_alarm"][:, 25].any()
+    logger = TensorboardLogger("run", str(tmp_path))
+    monitor.log(logger, batch, step=7)
+    logger.experiment.close()
+    (point,) = EventAccumulator(str(tmp_path / "run")).Reload().Scalars("shift/alarm")
+    assert (point.step, point.value) == (
+        7,
+        pytest.approx(batch["next", "shift_alarm"].float().mean()),
+    )
+
+
+def test_an_unbatched_environment_with_one_hot_actions():
+    make = partial(GymEnv, "CartPole-v1")
+    env = make()
+    network = rq.ValueNetwork(torch.nn.Linear(4, 8), rq.ImplicitQuantileHead(8, 2))
+    actor = rq.QuantileActor(network, env.action_spec)
+    monitor = rq.ShiftMonitor().calibrate((env.rollout(8, actor) for _ in range(40)), 0.1)
+    heavy = make()
+    heavy._env.unwrapped.force_mag = 20
+    assert heavy.append_transform(monitor).rollout(8, actor)["next", "shift_alarm"].any()
+
+
+class Distance(Signal):
+    name = "distance"
+
+    def keys(self):
+        return ["observation"]
+
+    def fit(self, steps):
+        self.centre = steps.after["observation"].mean()
+
+    def __call__(self, step, memory):
+        return (step.after["observation"] - self.centre).abs()
+
+
+def test_it_saves_and_loads_with_a_custom_signal(monitor, tmp_path):
+    custom = rq.ShiftMonitor([Spread(), Distance()]).calibrate(normal(100))
+    for original in (monitor, custom):
+        original.save(tmp_path / "monitor.pt")
+        runs = []
+        for one in (original, rq.ShiftMonitor.load(tmp_path / "monitor.pt", [Distance()])):
+            torch.manual_seed(1)
+            runs.append(watched(one, 5, gain=2.0).rollout(LENGTH, ACTOR))
+        assert (runs[0] == runs[1]).all()
+        assert runs[1]["next", "shift_alarm"].any(1).all()
+    with pytest.raises(ValueError, match="'distance'"):
+        rq.ShiftMonitor.load(tmp_path / "monitor.pt")
+
+
+def test_a_monitor_stored_in_format_1_still_works():
+    monitor = rq.ShiftMonitor.load(ROOT / "tests/formats/1/monitor.pt")
+    rates = [
+        watched(monitor, 200, gain).rollout(LENGTH, ACTOR)["next", "shift_alarm"]
+        for gain in (1, 0.8)
+    ]
+    assert rates[0].any(1).float().mean() < 0.15 < 0.9 < rates[1].any(1).float().mean()
+
+
+@pytest.mark.parametrize("rate", [0.5, 0.1, 0.05, 0.01])
+def test_too_few_episodes_say_how_many_are_needed(rate):
+    needed = episodes_needed(rate)
+    assert rq.ShiftMonitor().calibrate(normal(needed), rate).false_alarm_rate == rate
+    with pytest.raises(ValueError, match=f"at least {needed} calibration episodes"):
+        rq.ShiftMonitor().calibrate(normal(needed - 1), rate)
+
+
+def test_an_uncalibrated_monitor_refuses_to_run():
+    with pytest.raises(RuntimeError, match="calibrate"):
+        watched(rq.ShiftMonitor(), 1).reset()
+
+
+def test_the_conformal_rank():
+    assert conformal_threshold(torch.randperm(99).float(), 0.05) == 94  # the 95th of 99
+
+
+def test_surprise_is_the_targets_miss_in_spreads_one_step_late():
+    def step(value, spread, reward, terminated=False):
+        after = TensorDict(reward=[[reward]], terminated=[[terminated]], batch_size=[1])
+        return Step(after, after, None, torch.tensor([[value]]), torch.tensor([[spread]]))
+
+    signal, memory = Surprise(gamma=0.5), torch.zeros(1, 2)
+    steps = [step(10.0, 2.0, 1.0), step(6.0, 1.0, 0.0), step(5.0, 4.0, 13.0, True)]
+    misses = [signal(one, memory)[0, 0].sinh().item() for one in steps]
+    assert misses == pytest.approx([0, (1 + 0.5 * 6 - 10) / 2, (13 - 5) / 4], abs=1e-5)
+
+
+def calm(*steps):
+    return TensorDict(
+        observation=[0] * len(steps), shift_calm=[[s] for s in steps], batch_size=len(steps)
+    )
+
+
+def test_responses_apply_only_until_it_has_been_calm():
+    actor = table_actor([[[0, 1, -9], [4, 1, -9]]])  # a gamble, a sure thing, and a bad action
+    cautious = rq.ShiftResponse(actor, risk=rq.CVaR(0.5), calm_steps=3)
+    assert cautious(calm(0, 2, 3, 99))["action"].tolist() == [1, 1, 0, 0]
+    assert actor.risk == rq.Mean()
+    fallback = TensorDictModule(lambda observation: observation + 2, ["observation"], ["action"])
+    latched = rq.ShiftResponse(actor, fallback=fallback, calm_steps=None)
+    assert latched(calm(0, 500, 2**40))["action"].tolist() == [2, 2, 0]
+
+
+def test_the_hook_is_called_once_for_each_alarm():
+    calls = []
+    policy = rq.ShiftResponse(
+        table_actor([[[0]]]), hook=lambda rows, _: calls.append(rows.tolist()), calm_steps=2
+    )
+    for steps in [(9, 9), (0, 9), (0, 0), (1, 1), (2, 0), (0, 1)]:
+        policy(calm(*steps))
+    assert calls == [[0], [1], [0]]

@@ -1,0 +1,98 @@
+import json
+import re
+import shutil
+
+import numpy as np
+import pytest
+
+from torchrl_rqiqn.reports.atari import RANDOM_AND_HUMAN, atari_5, human_normalised, read_baseline
+from torchrl_rqiqn.reports.statistics import bootstrap_interval, interquartile_mean
+from torchrl_rqiqn.reports.tables import as_text
+from torchrl_rqiqn.training.report import write_report
+
+CSV = "game,agent,iteration,mean,std,seeds\nPong,IQN,0,-19.5,0.25,5\nPong,IQN,1,-15.0,1.5,5\n"
+
+
+def test_statistics():
+    assert interquartile_mean([1, 2, 3, 4, 5, 6, 7, 1000]) == 4.5
+    assert interquartile_mean([0, 3, 12]) == pytest.approx((0 / 12 + 3 / 3 + 12 / 12) * 2)
+    samples = np.random.default_rng(0).normal(size=400)
+    half_width = 1.96 * samples.std() / 20
+    assert bootstrap_interval(samples) - samples.mean() == pytest.approx(
+        [-half_width, half_width], rel=0.1
+    )
+
+
+def test_atari_scores():
+    assert human_normalised("Battle_Zone", 37187.5) == 100
+    human = {game: scores[1] for game, scores in RANDOM_AND_HUMAN.items()}
+    assert atari_5(human) == pytest.approx(101**0.9653 - 1)
+    assert atari_5(dict.fromkeys(human, -99)) == 0
+    assert atari_5({"qbert": 1}) is None
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        CSV,
+        "\ufeff" + CSV.replace("\n", "\r\n,,,,,\r\n\r\n"),
+        CSV.upper().replace(",", "\t"),
+        CSV.replace(",", ";").replace(".", ","),
+        "Dopamine's curves\n\n" + CSV.replace(",", ", "),
+    ],
+)
+def test_baselines_as_people_save_them(text, tmp_path):
+    (tmp_path / "b.csv").write_bytes(text.encode())
+    assert read_baseline(tmp_path / "b.csv")["pong"]["iqn"].tolist() == [
+        [1, -19.5, 0.25],
+        [2, -15, 1.5],
+    ]
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        (CSV.replace("-15.0", '"1,234"'), "line 3: '1,234'"),
+        (CSV.replace("-15.0", "-15,0"), "line 3 has 7 cells"),
+        (CSV.replace("mean", "score"), "columns game, agent, iteration, mean, std"),
+        (CSV.replace("IQN,1", "IQN,0"), "line 3 gives Pong, IQN a second score"),
+    ],
+)
+def test_ambiguous_baselines_name_the_cause(text, cause, tmp_path):
+    (tmp_path / "b.csv").write_text(text)
+    with pytest.raises(ValueError, match=cause):
+        read_baseline(tmp_path / "b.csv")
+
+
+def test_dopamines_own_curves(shared):
+    curve = read_baseline(shared / "atari/dopamine_curves.csv")["pong"]["iqn"]
+    assert curve[1, :2].tolist() == pytest.approx([2, -15], abs=0.05)
+
+
+def test_users_text_stays_text():
+    assert as_text("a|b <i>\n_x_ snake_case") == r"a\|b \<i\> \_x\_ snake_case"
+
+
+def test_runs_are_grouped_and_the_unfinished_are_named(cartpole_run, tmp_path):
+    def copy(name, seed, score, lr="0.001"):
+        run = shutil.copytree(cartpole_run, tmp_path / "runs" / name)
+        text = (run / "config.yaml").read_text().replace("seed: 0", f"seed: {seed}")
+        (run / "config.yaml").write_text(re.sub(r"lr: \S+", f"lr: {lr}", text))
+        summary = {"format_version": 1, "evaluation": {"episodes": 2, "return": score}}
+        (run / "summary.json").write_text(json.dumps(summary))
+        return run
+
+    for seed, score in enumerate([100.0, 200.0, 300.0]):
+        copy(f"a{seed}", seed, score)
+    copy("again", 0, 100.0)
+    copy("other", 0, 50.0, lr="0.5")
+    (copy("open|run", 3, 0.0) / "summary.json").unlink()
+    text = write_report([str(tmp_path / "runs"), str(tmp_path / "runs/a*")], tmp_path / "out")
+    rows = [[cell.strip() for cell in line.split("|")[2:8]] for line in text.splitlines()[2:4]]
+    assert rows == [
+        ["cartpole qrdqn optimizer.lr=0.001", "return", "3", "200.00", "100.00", "200.00"],
+        ["cartpole qrdqn optimizer.lr=0.5", "return", "1", "50.00", "n/a", "50.00"],
+    ]
+    assert re.search(r"Unfinished, and left out: .*open\\\|run", text)
+    assert re.search("repeating a seed .*again", text)
+    assert (tmp_path / "out/curves.png").stat().st_size > 10_000
