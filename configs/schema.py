@@ -99,12 +99,13 @@ ENV_SCHEMAS = {"usv": USVConfig, "gym": GymConfig, "chain": ChainConfig, "atari"
 @dataclass
 class RadiusConfig:
     initial: float = 0.0
+    unit: float | None = 1.0  # of return; null: 1% of the largest return of random episodes
     midpoint: float | None = None  # in frames; null: a fifth of the run
     sharpness: float | None = None  # per frame; null: 20 over the run's length
 
     def __post_init__(self) -> None:
         at_least(0, **{"radius.initial": self.initial, "radius.midpoint": self.midpoint})
-        positive(**{"radius.sharpness": self.sharpness})
+        positive(**{"radius.sharpness": self.sharpness, "radius.unit": self.unit})
 
 
 @dataclass
@@ -276,7 +277,8 @@ class TrainConfig:
     run_dir: str | None = None  # null: a new folder under runs/
     device: str = "cpu"  # or cuda, cuda:N, auto
     threads: int = 1
-    compile: bool = False
+    ray_workers: int = 0  # collect on a running Ray cluster, with this many workers
+    compile: bool | None = None  # null: where the run is long enough for it to pay
     bfloat16: bool = False  # mixed precision, where the device has it
     progress: bool = True
     env: Any = MISSING
@@ -293,6 +295,8 @@ class TrainConfig:
         within(0, 2**32 - 1, seed=self.seed)
         at_least(1, total_frames=self.total_frames)
         within(1, 1024, threads=self.threads)
+        if self.ray_workers < 0 or self.env.num_envs % max(self.ray_workers, 1):
+            raise ValueError(f"ray_workers must be 0 or divide env.num_envs, {self.env.num_envs}")
         check_risk(self.evaluation.risk, self.evaluation.risk_level, self.agent.head)
         if self.env.family != "usv":
             if "adaptive" in (self.agent.risk, self.evaluation.risk):

@@ -7,8 +7,9 @@ total_frames: 200_000
 env:
   num_envs: 16
 agent:
-  n_step: 3
+  n_step: 5
   dueling: true
+  radius: {unit: null}
 network:
   encoder: [128, 64]
   layer_norm: true
@@ -24,7 +25,7 @@ optimizer:
 schedule:
   warmup: 2000
   update_every: 16
-  target_every: 1600
+  target_every: 800
   collect: 64
 exploration:
   end: 0.03

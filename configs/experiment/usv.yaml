@@ -5,7 +5,8 @@ total_frames: 2_500_000
 env:
   num_envs: 512
   max_steps: 400
-  frames: 3
+  frames: 1
+  navigator: true
   mirror: true
 agent:
   n_step: 3

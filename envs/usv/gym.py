@@ -21,7 +21,8 @@ _LARGEST = float(np.finfo(np.float32).max)
 class USVVectorEnv(VectorEnv):
     """Boats over one :class:`USVEnv`, whose arguments it takes.
 
-    An ended boat resets at its next step. The info has ``success``, ``success_strict`` and ``collision``.
+    An ended boat resets at its next step. The info has ``success``, ``success_strict`` and
+    ``collision``.
     """
 
     metadata = {**_METADATA, "autoreset_mode": AutoresetMode.NEXT_STEP}  # noqa: RUF012

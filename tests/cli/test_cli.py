@@ -8,6 +8,7 @@ import time
 import pytest
 from PIL import Image
 
+import torchrl_rqiqn as rq
 from tests.helpers import RQIQN, rqiqn, tiny, tiny_run
 from torchrl_rqiqn.cli.main import main
 
@@ -113,6 +114,17 @@ def test_a_sweep_and_its_report(call):
     assert "| cartpole rqiqn | return | 2 " in call("report", "runs=[sweep]", "output=out")
 
 
+@pytest.mark.parametrize("launcher", ["joblib", "submitit_local"])
+def test_a_launcher_gives_the_same_runs(launcher, cartpole_run, tmp_path):
+    overrides = tiny("experiment=cartpole", "agent=qrdqn", "seed=0,1", "run_dir=sweep")
+    done = rqiqn("train", "-m", f"hydra/launcher={launcher}", *overrides, cwd=tmp_path)
+    assert done.returncode == 0, done.stderr
+    runs = [*sorted((tmp_path / "sweep").iterdir()), cartpole_run]
+    first, second, alone = (next(rq.load_policy(run).parameters()) for run in runs)
+    assert first.equal(alone)
+    assert not first.equal(second)
+
+
 def test_evaluate_writes_figures_and_a_video(boat_run, call, tmp_path):
     more = ["episodes=3", "risk=adaptive", "output=a.json", "video=a.gif", "figures=pictures"]
     assert "success_strict" in call("evaluate", f"run_dir={boat_run}", *more)
@@ -145,7 +157,7 @@ def test_shift(cartpole_run, call, tmp_path):
         *common, "parameter=length", "values=[5]", "threshold=0", "figure=f.png"
     )
     assert "it has gravity, masscart" in call(*common, "parameter=lenght", "values=[1]")
-    assert "at least 165" in call(
+    assert "at least 164" in call(
         *common, "parameter=length", "values=[1]", "false_alarm_rate=0.01"
     )
 

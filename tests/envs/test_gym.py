@@ -5,11 +5,13 @@ import numpy as np
 import pytest
 import torch
 from gymnasium.utils.env_checker import check_env
+from stable_baselines3 import DQN
+from stable_baselines3.common.evaluation import evaluate_policy
 from torchrl.envs import check_env_specs
 
 import torchrl_rqiqn as rq
 from tests.helpers import tiny_run
-from torchrl_rqiqn.envs.usv import USVEnv
+from torchrl_rqiqn.envs.usv import SceneRules, USVEnv
 
 BOAT = "torchrl_rqiqn.envs.usv.gym:USV-v0"
 spaces = gymnasium.spaces
@@ -102,6 +104,16 @@ def test_the_gymnasium_boat_passes_its_checker_and_has_the_same_physics():
     np.testing.assert_array_equal(observation, after["observation"][0])
     assert reward == after["reward"].item()
     assert (env.render() != before).any()
+
+
+def test_stable_baselines_dqn_learns_on_the_gymnasium_boat():
+    rules = SceneRules(0, 0, start=[10, 10], goal=[16, 14], heading=0, speed=0)
+    env = gymnasium.make(BOAT, rules=rules, substeps=10, max_steps=12)
+    model = DQN(
+        "MlpPolicy", env, 3e-3, exploration_fraction=0.5, target_update_interval=100, seed=0
+    )
+    returns, _ = evaluate_policy(model.learn(2500), model.get_env(), 1)
+    assert returns > 50  # only reaching the goal gives that
 
 
 def test_vector_boats_reset_at_their_next_step():

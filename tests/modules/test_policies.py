@@ -104,7 +104,7 @@ def test_the_encoder_scales_by_the_specs():
     )
     encoder = rq.ObservationEncoder(spec, hidden=[])
     given = {"cell": [1], "pair": [[1, 0]], "level": [20.0], "far": [[1.1752012]]}
-    expected = {"cell": [0, 1, 0], "pair": [0, 1, 1, 0], "level": [1], "far": [1]}
+    expected = {"cell": [0, 1, 0], "pair": [0, 1, 1, 0], "level": [0.8813736], "far": [1]}
     features = encoder(*(torch.tensor(given[key]) for key in encoder.in_keys))
     assert features[0].tolist() == pytest.approx(
         [x for key in encoder.in_keys for x in expected[key]]
@@ -131,3 +131,31 @@ def test_mistakes_are_named():
     swapped = TensorDictModule(lambda tau: tau[:, None].repeat(1, 3, 1), ["tau"], ["quantiles"])
     with pytest.raises(ValueError, match=r"\[7, 32, 'actions'\]"):
         rq.QuantileActor(swapped, Categorical(3)).quantiles(states(), torch.rand(32))
+
+
+def test_fitting_standardises_what_varies():
+    encoder = rq.ObservationEncoder(Composite(observation=Bounded(0, 8, (2,))), hidden=[])
+    encoder.fit(torch.tensor([[1.0, 8], [2, 8], [3, 8]]))
+    assert encoder(torch.tensor([4.0, 8])).sinh().tolist() == pytest.approx([2, 1])
+
+
+def test_the_background_is_taken_off():
+    encoder = ImageEncoder((2, 3, 3), [(4, 3, 1)], subtract_background=True)
+    frames = torch.randint(256, (1, 3, 3), dtype=torch.uint8).repeat(3, 1, 1)
+    frames[0] = 0
+    encoder.fit(frames)
+    torch.testing.assert_close(encoder(frames[1:]), encoder.layers[0].bias.relu())
+
+
+def test_held_random_actions_keep_their_share_and_their_mask():
+    explorer = rq.EpsilonGreedy(Categorical(3), frames=0, end=0.3, longest_hold=10)
+    batch = TensorDict(action=torch.zeros(2000).long(), batch_size=[2000])
+    batch["action_mask"] = torch.tensor([False, True, True]).expand(2000, 3)
+    with exploring():
+        actions = torch.stack([explorer(batch.copy())["action"] for _ in range(60)])[20:]
+        batch["action_mask"] = torch.tensor([True, True, False]).expand(2000, 3)
+        assert explorer(batch)["action"].max() == 1
+    random = actions[:-1] > 0
+    assert random.float().mean() == pytest.approx(0.3, abs=0.02)
+    # A hold lasts 2.93 steps on average, so a repeat follows all but 1 in 2.93 of its steps.
+    assert (actions[1:] == actions[:-1])[random].float().mean() == pytest.approx(0.68, abs=0.02)

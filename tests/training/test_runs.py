@@ -201,7 +201,7 @@ def test_atari_learns_from_clipped_rewards_and_reports_whole_scores(tmp_path):
     config = train_config(
         tiny("experiment=atari_fast", "env.game=Qbert", "agent.n_step=1", "env.max_steps=900")
     )
-    run = Run(config, make_task(config), RunFolder(tmp_path))
+    run = Run(make_task(config), RunFolder(tmp_path))
     raw = 0
     for _, batch in zip(range(40), run.collector, strict=False):
         run.tally.add_batch(batch)

@@ -39,8 +39,8 @@ class ImageEncoder(nn.Module):
         layers: each convolution's channels, kernel and stride.
         same_padding: pad as TensorFlow's "SAME" does, which Dopamine's networks use.
         channels_last: the images are ``[..., H, W, C]``.
-        background: ``[H, W]``, in grey levels, taken off every channel; what remains is amplified.
-            Small moving things then stand out from the first update on.
+        subtract_background: take off what :meth:`fit` finds, and amplify what remains. Small
+            moving things then stand out from the first update on.
     """
 
     offset: Tensor | None
@@ -51,13 +51,13 @@ class ImageEncoder(nn.Module):
         layers: Sequence[Sequence[int]] = NATURE_LAYERS,
         same_padding: bool = False,
         channels_last: bool = False,
-        background: Tensor | None = None,
+        subtract_background: bool = False,
     ) -> None:
         super().__init__()
         self.channels_last = channels_last
         channels, *sides = (shape[2], *shape[:2]) if channels_last else shape
-        self.gain = 1 / 255 if background is None else 1 / 64
-        offset = None if background is None else background.unsqueeze(-1).repeat(1, 1, channels)
+        self.gain = 1 / 64 if subtract_background else 1 / 255
+        offset = torch.zeros(*sides, channels) if subtract_background else None
         self.register_buffer("offset", offset)
         self.layers = nn.Sequential()
         for width, kernel, stride in layers:
@@ -74,6 +74,11 @@ class ImageEncoder(nn.Module):
             raise ValueError(f"images of shape {list(shape)} are too small for layers {layers}")
         self.features = channels * sides[0] * sides[1]
 
+    def fit(self, frames: Tensor) -> None:
+        """Takes each pixel's median over grey frames ``[N, H, W]`` as the background."""
+        if self.offset is not None:
+            self.offset.copy_(frames.median(0).values.unsqueeze(-1))
+
     def forward(self, images: Tensor) -> Tensor:
         flat = images.reshape(-1, *images.shape[-3:])
         # Convolutions are fastest channels-last, and bytes are cheaper to reorder than floats.
@@ -87,8 +92,8 @@ class ImageEncoder(nn.Module):
 class ObservationEncoder(nn.Module):
     """Encodes any mix of vectors, integers and images, chosen by their specs, then applies an MLP.
 
-    Integers become one-hot; uint8 images go through convolutions; bounded numbers are scaled to
-    [-1, 1]; and unbounded ones are compressed by ``asinh``, which is the identity near 0.
+    Integers become one-hot, and uint8 images go through convolutions. Other numbers are scaled, by
+    their bounds or by :meth:`fit`, and then compressed by ``asinh``, which is the identity near 0.
 
     Args:
         spec: an unbatched composite spec. ``in_keys`` lists its leaves in the order of ``forward``.
@@ -109,6 +114,15 @@ class ObservationEncoder(nn.Module):
         width = sum(part.features for part in parts)
         self.parts, self.layers = nn.ModuleList(parts), mlp(width, hidden, layer_norm)
         self.features = [width, *hidden][-1]
+
+    def fit(self, *entries: Tensor) -> None:
+        """Scales each number by its mean and deviation in samples ``[N, ...]``, if it varies."""
+        for part, entry in zip(self.parts, entries, strict=True):
+            if isinstance(part, _Scaled):
+                deviation, mean = torch.std_mean(entry.reshape(len(entry), -1).to(part.centre), 0)
+                varies = deviation > 1e-5 * mean.abs() + 1e-12
+                part.centre.copy_(mean.where(varies, part.centre))
+                part.half_width.copy_(deviation.where(varies, part.half_width))
 
     def forward(self, *entries: Tensor) -> Tensor:
         encoded = [part(entry) for part, entry in zip(self.parts, entries, strict=True)]
@@ -132,7 +146,6 @@ class _OneHot(nn.Module):
 class _Scaled(nn.Module):
     centre: Tensor
     half_width: Tensor
-    bounded: Tensor
 
     def __init__(self, spec: TensorSpec) -> None:
         super().__init__()
@@ -141,13 +154,12 @@ class _Scaled(nn.Module):
         if isinstance(spec, Bounded):
             low, high = spec.low.float().flatten(), spec.high.float().flatten()
         bounded = (high > low) & (high - low <= _WIDEST_BOUND)
-        self.register_buffer("bounded", bounded)
         self.register_buffer("centre", torch.where(bounded, (low + high) / 2, 0))
         self.register_buffer("half_width", torch.where(bounded, (high - low) / 2, 1))
 
     def forward(self, numbers: Tensor) -> Tensor:
         flat = numbers.unsqueeze(-1).flatten(-1 - self.axes).to(self.centre.dtype)
-        return torch.where(self.bounded, (flat - self.centre) / self.half_width, flat.asinh())
+        return ((flat - self.centre) / self.half_width).asinh()
 
 
 def _part_for(spec: TensorSpec) -> ImageEncoder | _OneHot | _Scaled:

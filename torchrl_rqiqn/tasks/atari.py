@@ -1,13 +1,13 @@
 """Atari games."""
 
 from collections.abc import Callable
-from functools import cached_property
+from typing import Any
 
 import torch
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from tensordict import NestedKey, TensorDictBase
-from torch import Tensor, nn
+from torch import nn
 from torchrl.data import Storage
 from torchrl.envs import EnvBase, RewardClipping, Transform
 
@@ -42,18 +42,20 @@ class AtariTask(Task):
     def observation_keys(self) -> list[NestedKey]:
         return ["pixels"]
 
-    @cached_property
-    def background(self) -> Tensor:
-        """Each pixel's median ``[84, 84]`` under random play."""
-        with own_randomness(0):
-            steps = self.env(Split.CALIBRATION, range(1)).rollout(300, break_when_any_done=False)
-        return steps["pixels"][0, :, -1].median(0).values.float()
+    def fit_encoder(self, encoder: Any) -> None:
+        if self.env_config.subtract_background:
+            with own_randomness(0):
+                env = self.env(Split.CALIBRATION, range(1))
+                steps = env.rollout(300, break_when_any_done=False)
+            encoder[0].fit(steps["pixels"][0, :, -1])
 
     def encoder(self) -> tuple[nn.Module, int]:
         network, settings = self.config.network, self.env_config
-        background = self.background if settings.subtract_background else None
         images = ImageEncoder(
-            STACK_SHAPE, settings.convolutions, settings.same_padding, background=background
+            STACK_SHAPE,
+            settings.convolutions,
+            settings.same_padding,
+            subtract_background=settings.subtract_background,
         )
         layers = mlp(images.features, network.encoder, network.layer_norm)
         return nn.Sequential(images, *layers), [images.features, *network.encoder][-1]

@@ -11,7 +11,7 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from tensordict import NestedKey, TensorDictBase
-from tensordict.nn import TensorDictModuleBase
+from tensordict.nn import TensorDictModule, TensorDictModuleBase
 from torch import Tensor, nn
 from torchrl.data import Composite, LazyMemmapStorage, LazyTensorStorage, Storage
 from torchrl.envs import Compose, EnvBase, Transform, TransformedEnv
@@ -22,7 +22,9 @@ from torchrl_rqiqn.envs.noise import ActuatorNoise
 from torchrl_rqiqn.envs.usv.transforms import BoatFeatures
 from torchrl_rqiqn.monitor import Residual, Signal, Spread, Surprise
 
-from .episodes import derive_seed
+from .episodes import derive_seed, own_randomness, play
+
+_RANDOM_EPISODES, _LONGEST_RANDOM_EPISODE = 32, 1000
 
 
 class Split(IntEnum):
@@ -99,6 +101,24 @@ class Task(ABC):
         """Of one environment's observation keys."""
         specs = self.specimen.observation_spec_unbatched
         return Composite({key: specs[key] for key in self.observation_keys})
+
+    @cached_property
+    def random_episodes(self) -> TensorDictBase:
+        """``[episodes, T]`` with their observations, which show the task's scales."""
+        env = self.env(Split.CALIBRATION, range(_RANDOM_EPISODES))
+        masked = ["action_mask"] if "action_mask" in env.observation_spec else []
+
+        def choose(done: Tensor, allowed: Tensor | float = 1.0) -> Tensor:
+            return (torch.rand(len(done), env.action_spec.n) * allowed).argmax(-1)
+
+        policy = TensorDictModule(choose, ["done", *masked], ["action"])
+        with own_randomness(0):
+            steps = play(env, policy, self.monitored_keys(), max_steps=_LONGEST_RANDOM_EPISODE)
+        env.close(raise_if_closed=False)
+        return steps
+
+    def fit_encoder(self, encoder: Any) -> None:  # noqa: B027
+        """Sets what a new encoder takes from random play."""
 
     def test_episodes(self) -> int:
         return self.config.evaluation.episodes or 100

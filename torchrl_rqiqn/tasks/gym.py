@@ -71,6 +71,10 @@ class GymTask(Task):
         self.observation_keys = encoder.in_keys
         return encoder, encoder.features
 
+    def fit_encoder(self, encoder: ObservationEncoder) -> None:
+        steps = self.random_episodes
+        encoder.fit(*(steps[steps["alive"]].get(key, None) for key in encoder.in_keys))
+
     def parameters(self, env: EnvBase) -> dict[str, Parameter]:
         inner = [one.unwrapped for one in env.base_env.envs]
         numbers = {

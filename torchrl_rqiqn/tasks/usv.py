@@ -89,7 +89,10 @@ class USVTask(Task):
             seed=seed,
         )
         if split == Split.TRAINING:
-            return make(len(episodes), rules=settings.rules, curriculum=settings.curriculum)
+            # An environment counts only its own steps, and may hold a share of the boats.
+            share = len(episodes) / settings.num_envs
+            stages = [replace(one, frames=round(one.frames * share)) for one in settings.curriculum]
+            return make(len(episodes), rules=settings.rules, curriculum=stages)
         if split == Split.TEST:
             return make(scenes=self.test_scenes[episodes.start : episodes.stop])
         rules = settings.rules if split == Split.CALIBRATION else BENCHMARK_RULES

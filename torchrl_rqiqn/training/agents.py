@@ -22,6 +22,7 @@ from torchrl_rqiqn.functional import (
 from torchrl_rqiqn.modules import (
     CategoricalActor,
     CategoricalHead,
+    EpsilonGreedy,
     FixedQuantileHead,
     FractionSampler,
     GridFractions,
@@ -70,6 +71,18 @@ def build_actor(config: TrainConfig, task: Task, evaluation: bool = False) -> Te
     return QuantileActor(network, spec, risk, _sampler(agent, count))
 
 
+def network_of(actor: TensorDictModuleBase) -> ValueNetwork:
+    """The network inside an actor that :func:`build_actor` made."""
+    return next(part for part in actor.modules() if isinstance(part, ValueNetwork))
+
+
+def build_explorer(config: TrainConfig, task: Task) -> EpsilonGreedy:
+    settings, spec = config.exploration, task.specimen.action_spec_unbatched
+    frames = settings.share * config.total_frames if settings.frames is None else settings.frames
+    ends = settings.start, settings.end
+    return EpsilonGreedy(spec, frames, *ends, longest_hold=settings.longest_hold)
+
+
 def build_loss(config: TrainConfig, actor: TensorDictModuleBase) -> LossModule:
     agent = config.agent
     if agent.head == "categorical":
@@ -102,7 +115,8 @@ def build_loss(config: TrainConfig, actor: TensorDictModuleBase) -> LossModule:
 def _radius(config: TrainConfig) -> RadiusSchedule:
     radius, usual = config.agent.radius, RadiusSchedule.over(config.total_frames)
     midpoint = usual.midpoint if radius.midpoint is None else radius.midpoint
-    return RadiusSchedule(radius.initial, midpoint, radius.sharpness or usual.sharpness)
+    initial = radius.initial * (radius.unit or 1)
+    return RadiusSchedule(initial, midpoint, radius.sharpness or usual.sharpness)
 
 
 def _sampler(agent: AgentConfig, count: int) -> FractionSampler:

@@ -22,7 +22,7 @@ from .agents import build_actor
 from .evaluation import evaluate_actor
 from .folder import RunFolder
 from .loop import Run
-from .setup import check_fits, with_measured_scale
+from .setup import with_measured_scale
 
 RunPath = str | PathLike[str]
 
@@ -39,8 +39,9 @@ def train(config: TrainConfig | Sequence[str] = ()) -> dict[str, Any]:
     folder = RunFolder(config.run_dir or _new_folder(config))
     folder.check_unused()
     with isolated(config):
-        config = with_measured_scale(config, make_task(config))
-        run = _build(config, folder)
+        task = make_task(config)
+        config = task.config = with_measured_scale(config, task)
+        run = Run(task, folder)
         with folder.locked():
             folder.check_unused()
             if (scenes := getattr(run.task, "given_scenes", None)) is not None:
@@ -58,7 +59,7 @@ def resume(run_dir: RunPath, device: str | None = None) -> dict[str, Any]:
         summary = folder.read_summary()
         if summary is None:
             state = folder.load_state()
-            run = _build(config, folder)
+            run = Run(make_task(config), folder)
             if state is not None:
                 run.restore(state)
             del state
@@ -102,12 +103,6 @@ def evaluate(run_dir: RunPath, **settings: Any) -> dict[str, Any]:
     task, actor = load_run(run_dir, **settings)
     with isolated(task.config):
         return evaluate_actor(task, actor)
-
-
-def _build(config: TrainConfig, folder: RunFolder) -> Run:
-    task = make_task(config)
-    check_fits(config, task)
-    return Run(config, task, folder)
 
 
 def _new_folder(config: TrainConfig) -> Path:

@@ -1,29 +1,123 @@
-"""A collector that can stop and go on in the middle of its episodes."""
+"""Collectors that can stop and go on: in this process, or on a Ray cluster."""
 
+import itertools
+import warnings
+from collections.abc import Iterator
+from functools import partial
+from importlib.util import find_spec
 from typing import Any
 
-from tensordict import TensorDict
+import torch
+from tensordict import TensorDict, TensorDictBase
+from tensordict.nn import TensorDictModuleBase
 from torchrl.collectors import Collector
+from torchrl.envs import EnvBase
+
+from torchrl_rqiqn.configs.schema import TrainConfig
+from torchrl_rqiqn.tasks import Split, Task, make_task
+from torchrl_rqiqn.tasks.episodes import derive_seed
+
+_OPTIONS = {"track_traj_ids": False, "use_buffers": False, "auto_register_policy_transforms": False}
 
 
-class ResumableCollector(Collector):
+class LocalCollector(Collector):
     """Saves what TorchRL's collector leaves out: the base environment and the last observation."""
 
     _carrier: TensorDict
 
+    def __init__(self, task: Task, policy: TensorDictModuleBase, device: torch.device) -> None:
+        super().__init__(
+            task.env(Split.TRAINING, range(task.env_config.num_envs), device),
+            policy,
+            frames_per_batch=task.config.frames_per_batch,
+            policy_device=device,
+            trust_policy=True,
+            return_same_td=True,
+            **_OPTIONS,
+        )
+
+    @property
+    def base_env(self) -> Any:
+        return getattr(self.env, "base_env", self.env)
+
     def progress(self) -> dict[str, Any]:
-        base: Any = getattr(self.env, "base_env", self.env)
-        return {"env": base.get_extra_state(), "carrier": self._carrier.to_dict()}
+        return {"env": self.base_env.get_extra_state(), "carrier": self._carrier.to_dict()}
 
     def restore(self, progress: dict[str, Any]) -> bool:
         """Returns whether the open episodes continue. Where they cannot, new ones begin."""
-        base: Any = getattr(self.env, "base_env", self.env)
-        base.set_extra_state(progress["env"])
-        continues = getattr(base, "restored", True)
-        carrier = (
-            TensorDict(progress["carrier"], self.env.batch_size) if continues else self.env.reset()
-        )
-        device = self._carrier.device
-        carrier = carrier.to(self.env.device).clone()
-        self._carrier = carrier.clear_device_() if device is None else carrier
+        self.base_env.set_extra_state(progress["env"])
+        continues = getattr(self.base_env, "restored", True)
+        saved = TensorDict(progress["carrier"], self.env.batch_size)
+        carrier = (saved if continues else self.env.reset()).to(self.env.device).clone()
+        self._carrier = carrier.clear_device_() if self._carrier.device is None else carrier
         return continues
+
+
+class ClusterCollector:
+    """TorchRL's ``RayCollector``, with the environments shared out among its workers.
+
+    It joins a running cluster and never starts one. The workers' episodes are not saved.
+    """
+
+    base_env = None
+
+    def __init__(self, task: Task, policy: TensorDictModuleBase) -> None:
+        if find_spec("ray") is None:
+            raise ValueError("ray_workers needs its extra: pip install 'torchrl-rqiqn[ray]'")
+        import ray
+
+        if not ray.is_initialized():
+            try:
+                ray.init("auto", logging_level="warning", log_to_driver=False)
+            except ConnectionError:
+                raise ValueError("there is no Ray cluster: start one, or set RAY_ADDRESS") from None
+        self.config, self.policy, self.starts = task.config, policy, 0
+        self._collector: Any = None
+
+    def __iter__(self) -> Iterator[TensorDictBase]:
+        import ray
+        from torchrl.collectors.distributed import RayCollector
+
+        config, workers = self.config, self.config.ray_workers
+        # Each start numbers its workers anew, so that a resumed run repeats no episodes.
+        numbers = range(self.starts * workers, (self.starts + 1) * workers)
+        self.starts += 1
+        self._collector = RayCollector(
+            [partial(_worker_env, config, number) for number in numbers],
+            self.policy,
+            frames_per_batch=config.frames_per_batch,
+            total_frames=2**62,
+            sync=True,
+            trust_policy=True,
+            device="cpu",
+            collector_kwargs=[dict(_OPTIONS) for _ in numbers],
+            remote_configs={"num_cpus": 1},
+            # The default scheme needs host names that resolve and ports of its own.
+            weight_sync_schemes={},
+        )
+        with warnings.catch_warnings(action="ignore"):  # that the scheme is not set up
+            batches = iter(self._collector)
+            first = next(batches)
+        for batch in itertools.chain([first], batches):
+            yield batch.reshape(config.env.num_envs, -1)
+            weights = ray.put(TensorDict.from_module(self.policy).data.cpu())
+            remotes = self._collector.remote_collectors
+            ray.get([worker.update_policy_weights_.remote(weights) for worker in remotes])
+
+    def progress(self) -> dict[str, Any]:
+        return {"starts": self.starts}
+
+    def restore(self, progress: dict[str, Any]) -> bool:
+        self.starts = progress["starts"]
+        return False
+
+    def shutdown(self) -> None:
+        if self._collector is not None:
+            self._collector.shutdown()
+
+
+def _worker_env(config: TrainConfig, number: int) -> EnvBase:
+    torch.set_num_threads(1)
+    torch.manual_seed(derive_seed(config.seed, number))
+    share = config.env.num_envs // config.ray_workers
+    return make_task(config).env(Split.TRAINING, range(number * share, (number + 1) * share))

@@ -13,9 +13,11 @@ from torch import Tensor, nn
 from torchrl_rqiqn._files import write_atomically
 from torchrl_rqiqn.envs.usv.transforms import SonarRiskLevel
 from torchrl_rqiqn.functional import CPW, AdaptiveCVaR, CVaR, Wang, categorical_quantiles, cvar
-from torchrl_rqiqn.modules import CategoricalActor, QuantileActor, ValueNetwork
+from torchrl_rqiqn.modules import CategoricalActor, QuantileActor
 from torchrl_rqiqn.modules.actions import mask_values
 from torchrl_rqiqn.tasks import Task
+
+from .agents import network_of
 
 FORMAT_VERSION = 1
 
@@ -29,7 +31,7 @@ class DeployedPolicy(nn.Module):
 
     def __init__(self, task: Task, actor: TensorDictModuleBase) -> None:
         super().__init__()
-        self.network = next(part for part in actor.modules() if isinstance(part, ValueNetwork))
+        self.network = network_of(actor)
         self.history = task.features()
         keys = ["observation"] if self.history is not None else list(task.observation_keys)
         keys += ["action_mask"] * ("action_mask" in task.specimen.observation_spec)

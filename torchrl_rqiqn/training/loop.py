@@ -12,22 +12,21 @@ from tensordict.nn import TensorDictModuleBase, TensorDictSequential
 from torchrl.checkpoint import StopOnSignal
 from tqdm import tqdm
 
-from torchrl_rqiqn.configs.schema import TrainConfig
 from torchrl_rqiqn.functional import quantile_spread
-from torchrl_rqiqn.modules import EpsilonGreedy, GridFractions, QuantileActor
+from torchrl_rqiqn.modules import GridFractions, QuantileActor
 from torchrl_rqiqn.objectives import RQIQNLoss
 from torchrl_rqiqn.tasks import Split, Task
 from torchrl_rqiqn.tasks.episodes import derive_seed, own_randomness
 
-from .agents import build_actor
-from .collection import ResumableCollector
+from .agents import build_actor, build_explorer, network_of
+from .collection import ClusterCollector, LocalCollector
 from .compiling import compile_parts
 from .evaluation import evaluate_actor, measure
 from .folder import RunFolder
 from .learner import Learner
 from .logs import Board, Tally
 from .pictures import draw_figures
-from .setup import pick_device
+from .setup import check_fits, pick_device
 
 _LOGGED_POINTS = 100
 
@@ -39,41 +38,27 @@ class Stopped(Exception):
 class Run:
     """One training run. Building it writes nothing; :meth:`complete` does the work."""
 
-    def __init__(self, config: TrainConfig, task: Task, folder: RunFolder) -> None:
+    def __init__(self, task: Task, folder: RunFolder) -> None:
         self.started = time.perf_counter()
+        config = task.config
         self.config, self.task, self.folder = config, task, folder
         self.device = pick_device(config.device)
+        check_fits(config, task)
         # Evaluation has its own copy on the CPU, so it touches nothing that training uses.
         self.judged = build_actor(config, task, evaluation=True).eval()
         torch.manual_seed(derive_seed(config.seed))
-        self.actor = build_actor(config, task).to(self.device)
+        self.actor = build_actor(config, task)
+        task.fit_encoder(network_of(self.actor).encoder)
+        self.actor.to(self.device)
         self.learner = Learner(config, task, self.actor, self.device)
-        env = task.env(Split.TRAINING, range(config.env.num_envs), self.device)
-        if config.compile:
-            compile_parts(self.learner, env)
-        settings = config.exploration
-        frames = (
-            settings.share * config.total_frames if settings.frames is None else settings.frames
-        )
-        self.explorer = EpsilonGreedy(
-            env.action_spec,
-            frames,
-            settings.start,
-            settings.end,
-            longest_hold=settings.longest_hold,
-        )
+        self.explorer = build_explorer(config, task)
         policy = TensorDictSequential(self.actor, self.explorer, selected_out_keys=["action"])
-        self.collector = ResumableCollector(
-            env,
-            policy.to(self.device),
-            frames_per_batch=config.frames_per_batch,
-            policy_device=self.device,
-            track_traj_ids=False,
-            trust_policy=True,
-            return_same_td=True,
-            use_buffers=False,
-            auto_register_policy_transforms=False,
+        self.collector = (
+            ClusterCollector(task, policy.to(self.device))
+            if config.ray_workers
+            else LocalCollector(task, policy.to(self.device), self.device)
         )
+        compile_parts(config, self.learner, self.collector.base_env)
         self.tally = Tally(config.env.num_envs, task.outcomes)
         self.frames, self.earlier_seconds = 0, 0.0
         self.best: dict[str, Any] | None = None

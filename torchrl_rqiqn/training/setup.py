@@ -7,13 +7,11 @@ from pathlib import Path
 
 import psutil
 import torch
-from tensordict.nn import TensorDictModule
 
 from torchrl_rqiqn.configs.schema import TrainConfig
-from torchrl_rqiqn.tasks import Split, Task
-from torchrl_rqiqn.tasks.episodes import own_randomness, play, returns_to_go
+from torchrl_rqiqn.tasks import Task
+from torchrl_rqiqn.tasks.episodes import returns_to_go
 
-_RANDOM_EPISODES = 64
 _CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 
 
@@ -31,26 +29,20 @@ def pick_device(name: str) -> torch.device:
 
 
 def with_measured_scale(config: TrainConfig, task: Task) -> TrainConfig:
-    """Fills in a missing output scale or C51 support from the returns of random episodes."""
+    """Fills in a missing output scale, radius unit or C51 support from random returns."""
     needs_support = config.agent.head == "categorical" and config.agent.support is None
-    if config.network.scale is not None and not needs_support:
+    radius = config.agent.radius
+    if config.network.scale and radius.unit and not needs_support:
         return config
-    env = task.env(Split.CALIBRATION, range(_RANDOM_EPISODES))
-    masked = ["action_mask"] if "action_mask" in env.observation_spec else []
-
-    def choose(done: torch.Tensor, allowed: torch.Tensor | float = 1.0) -> torch.Tensor:
-        return (torch.rand(len(done), env.action_spec.n) * allowed).argmax(-1)
-
-    with own_randomness(0):
-        steps = play(env, TensorDictModule(choose, ["done", *masked], ["action"]))
-    env.close(raise_if_closed=False)
-    returns = returns_to_go(steps["next", "reward"].squeeze(-1), config.agent.gamma)
+    returns = returns_to_go(task.random_episodes["next", "reward"].squeeze(-1), config.agent.gamma)
     if not returns.isfinite().all():
         raise FloatingPointError("the environment gave a reward that is not finite")
     largest = float(f"{returns.abs().max():.2g}") or 1.0
     network = replace(config.network, scale=config.network.scale or largest / 4)
     support = [-2 * largest, 2 * largest] if needs_support else config.agent.support
-    return replace(config, network=network, agent=replace(config.agent, support=support))
+    radius = replace(radius, unit=radius.unit or largest / 100)
+    agent = replace(config.agent, support=support, radius=radius)
+    return replace(config, network=network, agent=agent)
 
 
 def replay_capacity(config: TrainConfig) -> int:
