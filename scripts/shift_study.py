@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 from common import DOCS, recorded, trained
+from tensordict import TensorDictBase
 
 import torchrl_rqiqn as rq
 from torchrl_rqiqn.reports.figures import plot_spread
@@ -27,14 +28,20 @@ NOISY_SHIFTS = {
     "actuator_noise": (0.15,),
 }
 BOAT_SHIFTS = {
-    "current": (1.25, 1.5, 2),
+    "current": (1.5, 2),
     "turn_rate": (0.9 * np.pi / 6, 0.5 * np.pi / 6),
     "drag": (0.25, 0.4),
     "sonar_dropout": (0.1, 0.5),
     "sensor_noise": (0.05,),
     "actuator_noise": (0.1,),
 }
-CAUTIOUS = rq.CVaR(0.25)
+RESPONDED_TO = (("current", 1.5), ("turn_rate", 0.5 * np.pi / 6))
+ROUGH_WATER = (
+    *("env.physics.current=1.5", f"env.physics.turn_rate={0.5 * np.pi / 6}", "env.navigator=false"),
+    *("env.frames=1", "env.physics.collision_reward=-200", "network.scale=50", "total_frames=1_000_000"),
+    "evaluation.episodes=6",
+)
+"""The fallback's training: both of those shifts at once, and four times the cost of a collision."""
 
 
 def calibrated(experiment: str, agent: str, seed: int, **noise: float) -> ShiftStudy:
@@ -93,13 +100,22 @@ def noisy(seed: int) -> dict[str, Any]:
 def boat(seed: int) -> dict[str, Any]:
     study = calibrated("usv", "rqiqn", seed)
     found, outcomes = false_alarms(study), {}
-    guarded = rq.ShiftResponse(study.actor, risk=CAUTIOUS, calm_steps=None)
+    rough = rq.load_policy(trained("usv_quick", "rqiqn", 0, *ROUGH_WATER, tag="-rough")["run_dir"])
+
+    def fallback(rows: TensorDictBase) -> TensorDictBase:
+        # It reads the newest frame alone: the navigator's features assume the usual physics.
+        features = study.task.features()
+        frames = rows["features"][:, : features.frames * features.frame_size]
+        return rough(rows.set("features", frames[:, -features.frame_size :]))
+
+    responses = [{"risk": rq.CVaR(0.25)}, {"fallback": fallback}]
+    guarded = [rq.ShiftResponse(study.actor, calm_steps=None, **one) for one in responses]
     for name, values in BOAT_SHIFTS.items():
         for value in values:
-            trials = [study.trial(name, value, 500)]
+            trials = [study.trial(name, value, 500 if (name, value) in RESPONDED_TO else 200)]
             found[f"{name} {value:.3g}"] = detections(study, trials[0])
-            if value == values[-1] or (name, value) == ("current", 1.5):
-                trials.append(study.trial(name, value, 500, policy=guarded))
+            if (name, value) in RESPONDED_TO:
+                trials += [study.trial(name, value, 500, policy=policy) for policy in guarded]
                 outcomes[f"{name} {value:.3g}"] = [
                     float(trial.metrics[metric].double().mean())
                     for metric in ("collision", "success")
@@ -140,7 +156,18 @@ def fallback_table(seeds: list[dict[str, Any]]) -> str:
         ]
         for shift in seeds[0]["fallback"]
     ]
-    return table(["shift", "collisions", "with the response", "success", "with the response"], rows)
+    return table(
+        [
+            "shift",
+            "collisions",
+            "with CVaR 0.25",
+            "with the fallback",
+            "success",
+            "with CVaR 0.25",
+            "with the fallback",
+        ],
+        rows,
+    )
 
 
 def main(name: str = "cartpole", *chosen: str) -> None:

@@ -3,20 +3,20 @@
 defaults:
   - override /env: gym
 name: gym
-total_frames: 200_000
+total_frames: 280_000
 env:
   num_envs: 16
 agent:
-  n_step: 5
+  n_step: 3
   dueling: true
   radius: {unit: null}
 network:
-  encoder: [128, 64]
+  encoder: [96]  # deeper ones merge states of like value while rewards are still rare
   layer_norm: true
   head: [64]
   scale: null
 replay:
-  capacity: 200_000
+  capacity: 240_000
   batch_size: 128
 optimizer:
   lr: 1e-3
@@ -29,7 +29,7 @@ schedule:
   collect: 64
 exploration:
   end: 0.03
-  share: 0.25
+  share: 0.2
   longest_hold: 50
 evaluation:
   validations: 8

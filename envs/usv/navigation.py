@@ -69,7 +69,7 @@ class Navigator:
 
         # The velocity is the last substep's, from before that substep moved and turned the boat.
         own = _unit(-substep_turn)
-        measured_speed = self._speed_after(speed, throttle, self.substeps - 1)
+        measured_speed = speed_after(speed, throttle, self.substeps - 1, physics)
         flow_x = torch.cat([flow_x, vx - measured_speed * own[0]], 1)
         flow_y = torch.cat([flow_y, vy - measured_speed * own[1]], 1)
         track_x = torch.cat([x[:, :_SAMPLES], -physics.dt * vx], 1)
@@ -77,14 +77,8 @@ class Navigator:
 
         known = memory[:, -SECTORS:].abs() + memory[:, -points - SECTORS : -points].abs()
         obstacles = x[:, _SAMPLES:] * known.sign(), y[:, _SAMPLES:] * known.sign()
-        speed = self._speed_after(speed, throttle, self.substeps)
+        speed = speed_after(speed, throttle, self.substeps, physics)
         return self._conclude(observation, speed, (track_x, track_y), (flow_x, flow_y), obstacles)
-
-    def _speed_after(self, speed: Tensor, throttle: Tensor, substeps: int) -> Tensor:
-        physics = self.physics
-        kept = 1 - physics.drag * physics.dt
-        gain = physics.acceleration * physics.dt * sum(kept**step for step in range(substeps))
-        return (speed * kept**substeps + throttle * gain).clamp(0, physics.max_speed)
 
     def _conclude(
         self, observation: Tensor, speed: Tensor, track: Pair, flow: Pair, obstacles: Pair
@@ -96,6 +90,13 @@ class Navigator:
         memory = [speed, flow[0][:, 1:], flow[1][:, 1:]]
         memory += [observation[:, 2:3], track[0][:, 1:], x, observation[:, 3:4], track[1][:, 1:], y]
         return torch.cat(features + memory, 1)
+
+
+def speed_after(speed: Tensor, throttle: Tensor, substeps: int, physics: Physics) -> Tensor:
+    """The boat's speed through the water after ``substeps`` at one throttle."""
+    kept = 1 - physics.drag * physics.dt
+    gain = physics.acceleration * physics.dt * sum(kept**step for step in range(substeps))
+    return (speed * kept**substeps + throttle * gain).clamp(0, physics.max_speed)
 
 
 def locate_vortex(track: Pair, flow: Pair) -> tuple[Pair, Pair, Pair]:

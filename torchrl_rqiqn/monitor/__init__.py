@@ -1,5 +1,6 @@
 """Shift detection: signals, a calibrated monitor, and what to do about an alarm."""
 
+from .boat import SonarGaps, VortexStrength
 from .calibration import episodes_needed
 from .monitor import ShiftMonitor
 from .response import ShiftResponse
@@ -10,8 +11,10 @@ __all__ = [
     "ShiftMonitor",
     "ShiftResponse",
     "Signal",
+    "SonarGaps",
     "Spread",
     "Step",
     "Surprise",
+    "VortexStrength",
     "episodes_needed",
 ]

@@ -48,8 +48,8 @@ def conformal_threshold(peaks: Tensor, false_alarm_rate: float) -> Tensor:
     return torch.kthvalue(peaks, rank, dim=0).values
 
 
-def peak_scaling(peaks: Tensor, floor: Tensor) -> tuple[Tensor, Tensor]:
-    """The gain and offset that put a usual episode's peak at 0 and one in twenty at 1.
+def peak_scaling(peaks: Tensor, usual: float, rare: float, floor: Tensor) -> tuple[Tensor, Tensor]:
+    """The gain and offset that put the ``usual`` quantile of peaks at 0 and the ``rare`` at 1.
 
     That makes unlike statistics comparable, so that one threshold serves them all.
 
@@ -58,6 +58,6 @@ def peak_scaling(peaks: Tensor, floor: Tensor) -> tuple[Tensor, Tensor]:
         floor: the least width, for statistics whose peaks hardly vary.
     """
     ordered = peaks.sort(0).values
-    usual, rare = ordered[len(peaks) // 2], ordered[int(0.95 * len(peaks))]
-    gain = 1 / torch.maximum(rare - usual, torch.maximum(peaks.std(0), floor))
-    return gain, -usual * gain
+    low, high = ordered[int(usual * len(peaks))], ordered[int(rare * len(peaks))]
+    gain = 1 / torch.maximum(high - low, floor)
+    return gain, -low * gain

@@ -18,11 +18,13 @@ from torchrl_rqiqn._files import load_tensors, save_tensors
 from torchrl_rqiqn.functional import pick_action, quantile_spread
 from torchrl_rqiqn.modules import QuantileActor
 
+from .boat import SonarGaps, VortexStrength
 from .calibration import check_enough, conformal_threshold, fitted_count, peak_scaling
 from .episodes import Episodes
-from .signals import BUILT_IN, Residual, Signal, Spread, Step, Surprise
+from .signals import Residual, Signal, Spread, Step, Surprise
 
 FORMAT_VERSION = 1
+_BUILT_IN: tuple[type[Signal], ...] = (Spread, Surprise, Residual, VortexStrength, SonarGaps)
 RATES = (0.3, 0.08, 0.02)
 """Of the moving averages: the fast one catches large shifts soon, the slow one small shifts."""
 NEVER = 2**40
@@ -112,9 +114,16 @@ class ShiftMonitor(Transform):
         peaks = joined.new_full((len(episodes), 2, len(RATES), joined.shape[1]), -torch.inf)
         for running, averages in self._averages(episodes, fitted):
             peaks[running] = torch.maximum(peaks[running], sides * averages)
-        gain, fitted["offset"] = peak_scaling(peaks, 0.05 * joined.std(0) + 1e-4)
-        fitted["gain"] = gain * sides
-        return fitted
+        floor = torch.maximum(peaks.std(0), 0.05 * joined.std(0) + 1e-4)
+        gain, offset = peak_scaling(peaks, 0.5, 0.95, floor)
+        # Again for whole signals, so that one with many numbers does not drown the others.
+        by_signal = _scores(peaks, fitted | {"gain": gain, "offset": offset})
+        outer = peak_scaling(by_signal, 0.8, 0.98, joined.new_tensor(0.2))
+        outer_gain, outer_offset = (part[fitted["owner"]] for part in outer)
+        return fitted | {
+            "gain": gain * outer_gain * sides,
+            "offset": offset * outer_gain + outer_offset,
+        }
 
     def _new_memories(self, count: int, like: Tensor) -> list[Tensor]:
         return [like.new_zeros(count, signal.memory_size) for signal in self.signals]
@@ -248,9 +257,7 @@ class ShiftMonitor(Transform):
         saved = load_tensors(Path(path), FORMAT_VERSION)
         if "fitted" not in saved:
             raise ValueError(f"{path} is not a saved monitor")
-        known = {name: kind() for name, kind in BUILT_IN.items()} | {
-            one.name: one for one in custom
-        }
+        known = {kind.name: kind() for kind in _BUILT_IN} | {one.name: one for one in custom}
         for name, attributes in saved["signals"].items():
             if name not in known:
                 raise ValueError(f"{path} uses the signal {name!r}: pass one in custom=[...]")

@@ -150,6 +150,3 @@ def _robust_fit(inputs: Tensor, outputs: Tensor, rounds: int = 4) -> Tensor:
         error = outputs - inputs @ model
         weight = 1 / (error / _typical_size(error)).abs().mean(1, keepdim=True).clamp_min(1)
     return model
-
-
-BUILT_IN = {kind.name: kind for kind in (Spread, Surprise, Residual)}

@@ -26,6 +26,7 @@ from torchrl_rqiqn.envs.usv.transforms import (
     SonarRiskLevel,
 )
 from torchrl_rqiqn.modules import mlp
+from torchrl_rqiqn.monitor import Signal, SonarGaps, VortexStrength
 
 from .base import Parameter, Split, Task, transform_parameter
 from .episodes import at_end, play, returns_to_go
@@ -184,6 +185,10 @@ class USVTask(Task):
 
     def monitored_keys(self) -> list[NestedKey]:
         return ["observation"]
+
+    def signals(self) -> list[Signal]:
+        vortices = VortexStrength(self.substeps(Split.TEST), asdict(self.env_config.physics))
+        return [*super().signals(), vortices, SonarGaps()]
 
     def viewer(self, axes: Axes) -> Callable[[TensorDictBase], list[Artist]]:
         view = BoatView(axes, self.test_scenes[0], self.env_config.physics)

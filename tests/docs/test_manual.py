@@ -1,0 +1,90 @@
+"""The manual's code runs, its links lead somewhere, and its API page is current."""
+
+import doctest
+import importlib
+import pkgutil
+import re
+import runpy
+import shlex
+import sys
+
+import pytest
+
+import torchrl_rqiqn as rq
+from tests.helpers import ROOT, tiny
+from torchrl_rqiqn.cli.main import main
+from torchrl_rqiqn.configs.parsing import train_config
+from torchrl_rqiqn.tasks.episodes import at_end
+from torchrl_rqiqn.training.export import export_onnx
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(rf"(?ms)^```{language}\n(.*?)^```", page.read_text())
+
+
+def run(page):
+    names = {}
+    exec("\n".join(blocks(page, "python")), names)
+    return names
+
+
+def test_the_readmes_loop_learns():
+    names = run(PAGES[0])
+    steps = rq.play(names["env"], names["actor"], [("next", "success")])
+    assert at_end(steps, ("next", "success")).float().mean() > 0.5
+    assert names["loss"].radius < 1e-6
+
+
+@pytest.mark.parametrize(
+    "page", [p for p in PAGES[1:] if blocks(p, "python")], ids=lambda p: p.stem
+)
+def test_a_pages_python_runs(page, boat_run, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    if page.stem == "export":
+        export_onnx(*rq.load_run(boat_run), tmp_path / "policy.onnx")
+    assert run(page).keys() & {"rq", "env"}
+
+
+@pytest.mark.parametrize(
+    "page", PAGES[:1] + [ROOT / "docs/getting-started.md"], ids=lambda p: p.stem
+)
+def test_a_pages_commands_run_on_small_budgets(page, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    lines = [line for block in blocks(page, "sh") for line in block.splitlines()]
+    for words in (shlex.split(line) for line in lines if line.startswith("rqiqn")):
+        if words[1] == "train":
+            flags = [word for word in words[2:] if word.startswith("-")]
+            words[2:] = [*flags, *tiny(*(word for word in words[2:] if word not in flags))]
+        monkeypatch.setenv("HYDRA_FULL_ERROR", "1")
+        monkeypatch.setattr(sys, "argv", words)
+        main()
+        assert re.search(r"\| |Saved", capsys.readouterr().out)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda p: p.stem)
+def test_links_lead_somewhere_and_settings_exist(page):
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        linked = page.parent / target if target else page
+        assert linked.exists()
+        if anchor:
+            headings = re.findall(r"(?m)^#+ (.*)", linked.read_text().lower())
+            assert anchor in [re.sub(r"[^\w -]", "", one).replace(" ", "-") for one in headings]
+    for line in re.findall(
+        r"(?m)^rqiqn train (?!.*(?:--multirun|sweep))([^#\n]*)", page.read_text()
+    ):
+        assert train_config(shlex.split(line)).total_frames > 0
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_the_docstrings_examples():
+    modules = [info.name for info in pkgutil.walk_packages(rq.__path__, "torchrl_rqiqn.")]
+    results = [doctest.testmod(importlib.import_module(name)) for name in modules]
+    assert sum(result.attempted for result in results) > 40
+    assert sum(result.failed for result in results) == 0
+
+
+def test_the_api_page_is_current():
+    build = runpy.run_path(ROOT / "scripts/api_reference.py")["build"]
+    assert (ROOT / "docs/api.md").read_text() == build(), "run python scripts/api_reference.py"
