@@ -114,6 +114,7 @@ class AgentConfig:
     head: str = MISSING  # implicit (IQN), fixed (QR-DQN), categorical (C51) or expected (DQN)
     gamma: float = 0.99
     n_step: int = 1
+    cut_at_exploration: bool = False  # end an n-step return before a random action
     double: bool = False
     dueling: bool = False
     noisy: bool = False

@@ -38,7 +38,12 @@ BOAT_SHIFTS = {
 RESPONDED_TO = (("current", 1.5), ("turn_rate", 0.5 * np.pi / 6))
 ROUGH_WATER = (
     *("env.physics.current=1.5", f"env.physics.turn_rate={0.5 * np.pi / 6}", "env.navigator=false"),
-    *("env.frames=1", "env.physics.collision_reward=-200", "network.scale=50", "total_frames=1_000_000"),
+    *(
+        "env.frames=1",
+        "env.physics.collision_reward=-200",
+        "network.scale=50",
+        "total_frames=1_000_000",
+    ),
     "evaluation.episodes=6",
 )
 """The fallback's training: both of those shifts at once, and four times the cost of a collision."""

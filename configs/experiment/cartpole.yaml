@@ -6,13 +6,14 @@ total_frames: 80_000
 env:
   id: CartPole-v1
 agent:
-  n_step: 5
+  cut_at_exploration: false
   radius: {unit: 1}
 network:
   encoder: [64, 64]
 replay:
   batch_size: 64
 exploration:
+  end: 0.03
   share: 0.25
   longest_hold: 1
 evaluation:

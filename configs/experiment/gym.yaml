@@ -7,16 +7,17 @@ total_frames: 280_000
 env:
   num_envs: 16
 agent:
-  n_step: 3
+  n_step: 5
+  cut_at_exploration: true
   dueling: true
   radius: {unit: null}
 network:
-  encoder: [96]  # deeper ones merge states of like value while rewards are still rare
+  encoder: [96]
   layer_norm: true
   head: [64]
   scale: null
 replay:
-  capacity: 240_000
+  capacity: 100_000
   batch_size: 128
 optimizer:
   lr: 1e-3
@@ -28,7 +29,7 @@ schedule:
   target_every: 800
   collect: 64
 exploration:
-  end: 0.03
+  end: 0.05
   share: 0.2
   longest_hold: 50
 evaluation:

@@ -1,7 +1,7 @@
 # @package _global_
 # The boat in minutes. The values were chosen on validation scenes.
 name: usv
-total_frames: 2_500_000
+total_frames: 2_000_000
 env:
   num_envs: 512
   max_steps: 400
@@ -21,18 +21,19 @@ replay:
   capacity: 500_000
   batch_size: 256
 optimizer:
-  lr: 1e-3
+  lr: 1.5e-3
   decay_from: 0.4
 schedule:
   warmup: 20_000
   update_every: 128
-  target_every: 25_600
+  target_every: 12_800
   collect: 1024
 exploration:
   end: 0.03
   share: 0.08
 evaluation:
+  risk: cvar
   calibration_episodes: 500
-  validations: 4
-  validate_from: 0.8
+  validations: 3
+  validate_from: 0.76
   validation_episodes: 1000

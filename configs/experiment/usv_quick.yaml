@@ -9,5 +9,6 @@ schedule:
   warmup: 10_000
   target_every: 6400
 evaluation:
+  risk: null
   calibration_episodes: 0
   validations: 0

@@ -57,6 +57,12 @@ def test_windows_stop_where_the_trajectory_changes():
     assert n_step_transitions(steps, 3, 1)["steps_to_next_obs"].tolist() == [2, 1, 2, 1]
 
 
+def test_windows_can_stop_before_a_random_action():
+    steps = transitions([0] * 5, [0] * 5, 1, [0] * 5, explored=[True, False, True, False, False])
+    cut = n_step_transitions(steps, 3, 1, cut_key="explored")
+    assert cut["steps_to_next_obs"].tolist() == [2, 1, 3, 2, 1]
+
+
 def prioritised(size, **options):
     sampler = rq.PrioritySampler(size, **options)
     return TensorDictReplayBuffer(storage=LazyTensorStorage(size), sampler=sampler)

@@ -20,12 +20,17 @@ def n_step_transitions(
     gamma: float,
     reward_key: NestedKey = "reward",
     done_key: NestedKey = "done",
+    cut_key: NestedKey | None = None,
 ) -> TensorDictBase:
     """Gives each step of ``batch`` ``[..., T]`` the ``"next"`` entries of up to ``n`` steps later.
 
     A window stops at an episode's end, at a change of the collector's trajectory id, and at the
     batch's end. The reward becomes the window's discounted sum; ``"steps_to_next_obs"``
     ``[..., T]`` is its length, and ``"gamma"`` the discount after it.
+
+    Args:
+        cut_key: a flag ``[..., T]``, such as ``"explored"``; windows also stop before those steps.
+            Otherwise an action is blamed for the random actions that followed it.
 
     Example:
         >>> ends = torch.tensor([[False], [False], [True]])
@@ -40,6 +45,8 @@ def n_step_transitions(
     ids = batch.get(("collector", "traj_ids"), None)
     if ids is not None:
         stop[..., :-1] |= ids[..., :-1] != ids[..., 1:]
+    if cut_key is not None:
+        stop[..., :-1] |= batch[cut_key].reshape(batch.shape)[..., 1:]
     goes_on = ~stop.reshape(-1)
 
     first = last = torch.arange(len(reward), device=reward.device)
@@ -65,7 +72,7 @@ class NStep:
 
     Args:
         gamma: the discount; the losses refuse one that differs from theirs.
-        keys: ``reward_key`` and ``done_key``, if they are not the usual ones.
+        keys: ``reward_key``, ``done_key`` and ``cut_key`` of :func:`n_step_transitions`.
     """
 
     def __init__(self, n: int, gamma: float, **keys: NestedKey) -> None:

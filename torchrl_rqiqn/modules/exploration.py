@@ -19,6 +19,7 @@ from .actions import ActionCodec, mask_values
 class EpsilonGreedy(TensorDictModuleBase):
     """Replaces the action by a random allowed one, with a chance that falls linearly.
 
+    It also writes ``"explored"`` ``[...]``: whether the action now differs from the greedy one.
     Unlike TorchRL's ``EGreedyModule``, it does not explore when no exploration type is set, and
     its schedule is in closed form, so that it decays over any number of steps.
 
@@ -47,7 +48,7 @@ class EpsilonGreedy(TensorDictModuleBase):
         at_least(0, frames=frames)
         within(1, 10_000, longest_hold=longest_hold)
         super().__init__()
-        self.in_keys, self.out_keys = [action_key], [action_key]
+        self.in_keys, self.out_keys = [action_key], [action_key, "explored"]
         self.action_key, self.action_mask_key = action_key, action_mask_key
         self.codec = ActionCodec(spec, action_key)
         self.frames, self.start, self.end = frames, start, end
@@ -61,9 +62,9 @@ class EpsilonGreedy(TensorDictModuleBase):
         self.epsilon.fill_(linear_decay(frames, self.start, self.end, self.frames))
 
     def forward(self, tensordict: TensorDictBase) -> TensorDictBase:
-        if exploration_type() != ExplorationType.RANDOM:
-            return tensordict
         greedy = self.codec.decode(tensordict.get(self.action_key), tensordict.batch_size)
+        if exploration_type() != ExplorationType.RANDOM:
+            return tensordict.set("explored", torch.zeros_like(greedy, dtype=torch.bool))
         mask = tensordict.get(self.action_mask_key, None)
         draws = torch.rand(*greedy.shape, 2 + self.codec.count, device=greedy.device)
         random = mask_values(draws[..., 2:], mask).argmax(-1)
@@ -72,6 +73,7 @@ class EpsilonGreedy(TensorDictModuleBase):
         else:
             random, explores = self._hold(random, draws, mask)
         action = torch.where(explores, random, greedy)
+        tensordict.set("explored", action != greedy)
         return tensordict.set(self.action_key, self.codec.encode(action))
 
     def _hold(self, random: Tensor, draws: Tensor, mask: Tensor | None) -> tuple[Tensor, Tensor]:

@@ -38,12 +38,13 @@ class Learner:
             self.parameters, settings.lr, eps=settings.eps, fused=True
         )
         self.objective = self.loss
-        self.n_step = NStep(config.agent.n_step, config.agent.gamma)
+        cut = {"cut_key": "explored"} if config.agent.cut_at_exploration else {}
+        self.n_step = NStep(config.agent.n_step, config.agent.gamma, **cut)
         self.replay = self._make_replay(task)
         self._learning_reward = task.learning_reward()
         state: list[NestedKey] = [*actor.in_keys, "action_mask"]
         after = [*state, "reward", "done", "terminated"]
-        self._stored_keys = [*state, "action", *(("next", key) for key in after)]
+        self._stored_keys = [*state, "action", *cut.values(), *(("next", key) for key in after)]
         # Several batches come from one call to the replay, while they fit in a cache.
         sample_bytes = 4 * config.replay.batch_size * task.transition_bytes()
         self._batches_per_sample = max(_BYTES_PER_SAMPLE_CALL // sample_bytes, 1)

@@ -52,7 +52,8 @@ class Run:
         self.actor.to(self.device)
         self.learner = Learner(config, task, self.actor, self.device)
         self.explorer = build_explorer(config, task)
-        policy = TensorDictSequential(self.actor, self.explorer, selected_out_keys=["action"])
+        kept = self.explorer.out_keys
+        policy = TensorDictSequential(self.actor, self.explorer, selected_out_keys=kept)
         self.collector = (
             ClusterCollector(task, policy.to(self.device))
             if config.ray_workers
