@@ -43,7 +43,8 @@ def markdown(docstring: str) -> str:
 
 def entry(name: str, item: object) -> Iterator[str]:
     node = ast.parse(inspect.getsource(item)).body[0]
-    yield f"### {name}\n\n```text\n{signature(node)}\n```\n\n{markdown(ast.get_docstring(node) or '')}"
+    yield f"### {name}\n\n```text\n{signature(node)}\n```"
+    yield markdown(ast.get_docstring(node) or "")
     for method in node.body if isinstance(node, ast.ClassDef) else []:
         public = isinstance(method, ast.FunctionDef) and not method.name.startswith("_")
         if public and (docstring := ast.get_docstring(method)):
@@ -60,7 +61,7 @@ def build() -> str:
             parts.append(f"## {package.__name__}")
             parts += [part for name in names for part in entry(name, getattr(package, name))]
             seen.update(names)
-    return "\n\n".join(part.strip() for part in parts) + "\n"
+    return "\n\n".join(part.strip() for part in parts if part) + "\n"
 
 
 if __name__ == "__main__":

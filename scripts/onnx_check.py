@@ -47,9 +47,7 @@ def main(run_dir: str) -> None:
     with torch.no_grad():
         values = actor(seen.select(*actor.in_keys))["action_value"]
     regret = values.amax(1) - values.gather(1, seen["action"][:, None])[:, 0]
-    print(
-        f"{(regret > 0).sum()} of {len(seen):,} actions differ, by at most {regret.max():.4f} in value"
-    )
+    print(f"{(regret > 0).sum()} of {len(seen):,} actions differ, by up to {regret.max():.4f}")
 
 
 if __name__ == "__main__":

@@ -3,7 +3,7 @@
 defaults:
   - override /env: gym
 name: gym
-total_frames: 280_000
+total_frames: 240_000
 env:
   num_envs: 16
 agent:

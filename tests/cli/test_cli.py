@@ -156,7 +156,7 @@ def test_shift(cartpole_run, call, tmp_path):
     assert "DIFFERENT " in call(
         *common, "parameter=length", "values=[5]", "threshold=0", "figure=f.png"
     )
-    assert "it has gravity, masscart" in call(*common, "parameter=lenght", "values=[1]")
+    assert "gravity, length, masscart" in call(*common, "parameter=lenght", "values=[1]")
     assert "at least 164" in call(
         *common, "parameter=length", "values=[1]", "false_alarm_rate=0.01"
     )

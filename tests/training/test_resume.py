@@ -79,6 +79,17 @@ def test_a_stopped_and_moved_run_ends_bit_for_bit_the_same(overrides, tmp_path):
     assert_same(tmp_path / "moved", tiny_run(tmp_path / "whole", *overrides))
 
 
+def test_a_signal_during_the_final_evaluation_loses_nothing(tmp_path, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(
+            "torchrl_rqiqn.training.loop.evaluate_actor", lambda *_: signal.raise_signal(15)
+        )
+        with pytest.raises(Stopped, match="at 320 frames"):
+            tiny_run(tmp_path, "experiment=cartpole")
+    monkeypatch.setattr(Learner, "learn", None)
+    assert rq.resume(tmp_path)["updates"] == 16
+
+
 def test_atari_resumes_with_its_open_episodes_closed(tmp_path):
     stop_at(
         160,

@@ -287,6 +287,12 @@ def test_without_a_compiler_it_says_so_and_runs(tmp_path, monkeypatch, capsys):
 
 
 @needs_cuda
+def test_cuda_graphs_train(tmp_path):
+    graphs = ["device=cuda", "compile=true", "cuda_graphs=true", "replay.prioritized=true"]
+    assert rq.train(tiny(f"run_dir={tmp_path}", *graphs))["updates"] == 16
+
+
+@needs_cuda
 @pytest.mark.parametrize("experiment", ["usv", "cartpole", "atari_fast"])
 def test_a_gpu_run_loads_on_the_cpu(experiment, tmp_path):
     policy = rq.load_policy(tiny_run(tmp_path, f"experiment={experiment}", "device=cuda"))

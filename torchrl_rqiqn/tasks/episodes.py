@@ -53,7 +53,8 @@ def play(
             else:
                 acted = policy(state[rows])
                 for key in policy.out_keys:
-                    state.set(key, state[key].index_copy(0, rows, acted[key]))
+                    whole = acted[key].new_zeros(len(alive), *acted[key].shape[1:])
+                    state.set(key, whole.index_copy_(0, rows, acted[key]))
                 state.set("_step", alive)
             step = env.step(state).set("alive", alive)
             for key, column in columns.items():

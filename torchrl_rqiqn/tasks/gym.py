@@ -1,5 +1,6 @@
 """Any Gymnasium task with discrete actions."""
 
+import inspect
 import sys
 from functools import cached_property, partial
 from pathlib import Path
@@ -79,10 +80,10 @@ class GymTask(Task):
         inner = [one.unwrapped for one in env.base_env.envs]
         numbers = {
             name: (value, partial(_assign, inner, name))
-            for name, value in vars(inner[0]).items()
+            for name, value in inspect.getmembers_static(inner[0])
             if isinstance(value, int | float)
             and not isinstance(value, bool)
-            and not name.startswith(("_", "screen_"))
+            and not name.lower().startswith(("_", "screen_"))
         }
         noise = transform_parameter(env, SensorNoise, "std")
         return {**numbers, **super().parameters(env), "sensor_noise": noise}

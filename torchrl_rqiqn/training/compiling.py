@@ -34,6 +34,7 @@ def compile_parts(config: TrainConfig, learner: Learner, env: EnvBase | None) ->
             f"There is no C++ compiler ({compiler}), so this run is not compiled.", file=sys.stderr
         )
         return
-    learner.objective = torch.compile(learner.loss, dynamic=False, options=OPTIONS)
+    graphs = {"triton.cudagraphs": config.cuda_graphs and learner.device.type == "cuda"}
+    learner.objective = torch.compile(learner.loss, dynamic=False, options=OPTIONS | graphs)
     if isinstance(env, USVEnv):
         env.compile(options=OPTIONS)

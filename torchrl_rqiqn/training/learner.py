@@ -108,6 +108,8 @@ class Learner:
         self.optimizer.param_groups[0]["lr"] = settings.lr * share
 
     def _update(self, batch: TensorDictBase) -> Tensor:
+        if self.config.cuda_graphs:
+            torch.compiler.cudagraph_mark_step_begin()
         with torch.autocast(self.device.type, torch.bfloat16, self._mixed, cache_enabled=False):
             loss = self.objective(batch)["loss"]
         loss.backward()
@@ -119,6 +121,8 @@ class Learner:
         schedule = self.config.schedule
         if self.updates * schedule.update_every % schedule.target_every < schedule.update_every:
             self.target_updater.step()
+        if self.config.cuda_graphs:  # a graph's next replay overwrites its outputs
+            loss, batch["td_error"] = loss.clone(), batch["td_error"].clone()
         return loss.detach()
 
     def state_dict(self) -> dict[str, Any]:

@@ -73,7 +73,9 @@ class Run:
         self.board = Board(self.folder.events, self.config, self.frames)
         try:
             self._train()
-            return self._finish()
+            # Evaluating changes nothing that is saved, so here a signal need not wait its turn.
+            with StopOnSignal(on_request=self._stop):
+                return self._finish()
         finally:
             self.board.writer.close()
             self.collector.shutdown()
@@ -103,14 +105,16 @@ class Run:
                     self._log(batch, bar)
                 if self._validations_by(self.frames) > self._validations_by(before):
                     self._validate()
-                if stop.requested or time.monotonic() - saved_at >= config.checkpoint.seconds:
+                if stop.requested:
+                    self._stop(stop.signal_name)
+                if time.monotonic() - saved_at >= config.checkpoint.seconds:
                     self.save()
                     saved_at = time.monotonic()
-                if stop.requested:
-                    raise Stopped(
-                        f"{stop.signal_name} stopped the run at {self.frames:,} frames; continue "
-                        f"it with: rqiqn resume {shlex.quote(f'run_dir={self.folder.path}')}"
-                    )
+
+    def _stop(self, signal_name: str) -> None:
+        self.save()
+        command = f"rqiqn resume {shlex.quote(f'run_dir={self.folder.path}')}"
+        raise Stopped(f"{signal_name} stopped the run at {self.frames:,} frames. Next: {command}")
 
     def _learn_from(self, batch: TensorDictBase) -> None:
         for key in ("reward", *self.task.observation_keys):

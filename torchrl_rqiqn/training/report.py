@@ -20,7 +20,7 @@ from torchrl_rqiqn.reports.tables import as_text
 from .folder import RunFolder
 
 _NO_BEARING = (
-    *("seed", "run_dir", "device", "threads", "compile", "progress"),
+    *("seed", "run_dir", "device", "threads", "compile", "cuda_graphs", "ray_workers", "progress"),
     *("checkpoint.seconds", "checkpoint.keep", "replay.directory", "env.threads"),
 )
 
