@@ -1,3 +1,4 @@
+import copy
 import json
 import math
 import shutil
@@ -12,11 +13,13 @@ from torchrl.data import Categorical
 from torchrl.envs import ExplorationType, set_exploration_type
 
 import torchrl_rqiqn as rq
-from tests.helpers import ROOT, needs_cuda, tiny, tiny_run, transitions
+from tests.helpers import ROOT, make_agent, needs_cuda, tiny, tiny_run, transitions
 from torchrl_rqiqn.configs.parsing import train_config
+from torchrl_rqiqn.configs.schema import OptimizerConfig
 from torchrl_rqiqn.envs.usv import USVEnv, random_scenes
 from torchrl_rqiqn.tasks import Split, make_task
 from torchrl_rqiqn.training.compiling import OPTIONS
+from torchrl_rqiqn.training.descent import Descent
 from torchrl_rqiqn.training.evaluation import calibration
 from torchrl_rqiqn.training.folder import RunFolder
 from torchrl_rqiqn.training.logs import Tally
@@ -275,6 +278,37 @@ def test_compiled_equals_eager_with_fresh_randomness():
         first, second = (policy(eager.select("observation")) for _ in range(2))
     assert not torch.equal(first["action"], second["action"])
     assert not torch.equal(first["quantiles"], second["quantiles"])
+
+
+@pytest.mark.skipif(shutil.which("g++") is None, reason="no C++ compiler")
+def test_a_compiled_run_equals_an_eager_one(tmp_path):
+    shared = [
+        "experiment=cartpole",
+        "replay.prioritized=true",
+        "optimizer.max_grad_norm=1",
+        "optimizer.eps=1e-3",
+    ]
+    runs = [tiny_run(tmp_path / str(flag), *shared, f"compile={flag}") for flag in (False, True)]
+    torch.testing.assert_close(
+        *(RunFolder(run).load_weights("last") for run in runs), rtol=0, atol=1e-4
+    )
+
+
+def test_an_update_equals_torchs_own_adam_and_clipping():
+    _, ours, _ = make_agent("rqiqn", torch.nn.Linear(5, 8), 8, 3)
+    theirs, batch = (
+        copy.deepcopy(ours),
+        transitions(torch.randn(4, 5), [0, 1, 2, 0], 9, torch.randn(4, 5)),
+    )
+    descent = Descent(ours, OptimizerConfig(0.01, eps=0.1, max_grad_norm=0.5), bfloat16=False)
+    optimizer = torch.optim.Adam(theirs.parameters(), 0.01, eps=0.1)
+    for _ in range(5):
+        descent.step(batch)
+        optimizer.zero_grad()
+        theirs(batch.copy())["loss"].backward()
+        assert torch.nn.utils.clip_grad_norm_(theirs.parameters(), 0.5) > 0.5
+        optimizer.step()
+    torch.testing.assert_close(list(ours.parameters()), list(theirs.parameters()))
 
 
 def test_without_a_compiler_it_says_so_and_runs(tmp_path, monkeypatch, capsys):

@@ -1,11 +1,15 @@
-"""Puts the same loss and physics under ``torch.compile``."""
+"""Puts the same update and physics under ``torch.compile``."""
 
 import os
 import shutil
 import sys
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
+from tensordict import TensorDictBase
+from torch import Tensor
 from torchrl.envs import EnvBase
 
 from torchrl_rqiqn.configs.schema import TrainConfig
@@ -15,8 +19,8 @@ from .learner import Learner
 
 # Generated code then draws from torch's own random stream, so checkpoints can restore it.
 OPTIONS: dict[str, Any] = {"fallback_random": True, "size_asserts": False}
-_UPDATES_TO_PAY = 40_000
-"""Compiling takes up to a minute, and saves a millisecond or so in each update."""
+_UPDATES_TO_PAY = 30_000
+"""Compiling takes up to a minute, and saves about two milliseconds in each update."""
 
 
 def compile_parts(config: TrainConfig, learner: Learner, env: EnvBase | None) -> None:
@@ -34,7 +38,18 @@ def compile_parts(config: TrainConfig, learner: Learner, env: EnvBase | None) ->
             f"There is no C++ compiler ({compiler}), so this run is not compiled.", file=sys.stderr
         )
         return
-    graphs = {"triton.cudagraphs": config.cuda_graphs and learner.device.type == "cuda"}
-    learner.objective = torch.compile(learner.loss, dynamic=False, options=OPTIONS | graphs)
+    graphs = config.cuda_graphs and learner.device.type == "cuda"
+    options = OPTIONS | {"triton.cudagraphs": graphs}
+    compiled = torch.compile(learner.step, dynamic=False, options=options)
+    # Without this setting the graph ends where the gradient begins.
+    step = torch._dynamo.config.patch(trace_autograd_ops=True)(compiled)
+    learner.step = partial(_replayed, step) if graphs else step
     if isinstance(env, USVEnv):
         env.compile(options=OPTIONS)
+
+
+def _replayed(step: Callable[..., Any], batch: TensorDictBase) -> tuple[Tensor, Tensor]:
+    """A CUDA graph's next replay overwrites its outputs, so these are copies."""
+    torch.compiler.cudagraph_mark_step_begin()
+    loss, errors = step(batch)
+    return loss.clone(), errors.clone()

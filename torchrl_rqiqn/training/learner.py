@@ -17,6 +17,7 @@ from torchrl_rqiqn.objectives import RQIQNLoss
 from torchrl_rqiqn.tasks import Task
 
 from .agents import build_loss
+from .descent import Descent
 from .setup import replay_capacity
 
 _FINAL_RATE = 0.01
@@ -32,12 +33,8 @@ class Learner:
         self.config, self.device = config, device
         self.loss = build_loss(config, actor).to(device)
         self.target_updater = HardUpdate(self.loss, value_network_update_interval=1)
-        self.parameters = list(actor.parameters())
-        settings = config.optimizer
-        self.optimizer = torch.optim.Adam(
-            self.parameters, settings.lr, eps=settings.eps, fused=True
-        )
-        self.objective = self.loss
+        self.descent = Descent(self.loss, config.optimizer, config.bfloat16)
+        self.step = self.descent.step
         cut = {"cut_key": "explored"} if config.agent.cut_at_exploration else {}
         self.n_step = NStep(config.agent.n_step, config.agent.gamma, **cut)
         self.replay = self._make_replay(task)
@@ -48,7 +45,6 @@ class Learner:
         # Several batches come from one call to the replay, while they fit in a cache.
         sample_bytes = 4 * config.replay.batch_size * task.transition_bytes()
         self._batches_per_sample = max(_BYTES_PER_SAMPLE_CALL // sample_bytes, 1)
-        self._mixed = config.bfloat16 and _has_bfloat16(device)
         self.updates = 0
 
     def _make_replay(self, task: Task) -> TensorDictReplayBuffer:
@@ -86,15 +82,15 @@ class Learner:
         schedule, size = self.config.schedule, self.config.replay.batch_size
         due = (frames - schedule.warmup) // schedule.update_every if len(self.replay) else 0
         self._set_frames(frames)
-        losses = []
+        losses: list[Tensor] = []
         while self.updates < due:
             count = min(due - self.updates, self._batches_per_sample)
             sample = self.replay.sample(count * size).to(self.device)
             batches = sample.split(size) if count > 1 else [sample]
-            losses += [self._update(batch) for batch in batches]
+            values, errors = zip(*map(self._update, batches), strict=True)
+            losses += values
             if self.config.replay.prioritized:
-                errors = torch.cat([batch["td_error"] for batch in batches])
-                self.replay.update_priority(sample["index"], errors.view(-1))
+                self.replay.update_priority(sample["index"], torch.cat(errors).view(-1))
         return losses
 
     def _set_frames(self, frames: int) -> None:
@@ -105,30 +101,20 @@ class Learner:
         share = (
             linear_decay(frames - begins, 1, _FINAL_RATE, total - begins) if begins < total else 1
         )
-        self.optimizer.param_groups[0]["lr"] = settings.lr * share
+        self.descent.rate.fill_(settings.lr * share)
 
-    def _update(self, batch: TensorDictBase) -> Tensor:
-        if self.config.cuda_graphs:
-            torch.compiler.cudagraph_mark_step_begin()
-        with torch.autocast(self.device.type, torch.bfloat16, self._mixed, cache_enabled=False):
-            loss = self.objective(batch)["loss"]
-        loss.backward()
-        if (limit := self.config.optimizer.max_grad_norm) is not None:
-            torch.nn.utils.clip_grad_norm_(self.parameters, limit, foreach=True)
-        self.optimizer.step()
-        self.optimizer.zero_grad()
+    def _update(self, batch: TensorDictBase) -> tuple[Tensor, Tensor]:
+        results = self.step(batch)
         self.updates += 1
         schedule = self.config.schedule
         if self.updates * schedule.update_every % schedule.target_every < schedule.update_every:
             self.target_updater.step()
-        if self.config.cuda_graphs:  # a graph's next replay overwrites its outputs
-            loss, batch["td_error"] = loss.clone(), batch["td_error"].clone()
-        return loss.detach()
+        return results
 
     def state_dict(self) -> dict[str, Any]:
         return {
             "loss": self.loss.state_dict(),
-            "optimizer": self.optimizer.state_dict(),
+            "optimizer": self.descent.state,
             "replay": self.replay.state_dict(),
             "n_step": self.n_step.state_dict(),
             "updates": self.updates,
@@ -136,15 +122,7 @@ class Learner:
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.loss.load_state_dict(state["loss"])
-        self.optimizer.load_state_dict(state["optimizer"])
+        self.descent.load_state(state["optimizer"])
         self.replay.load_state_dict(state["replay"])
         self.n_step.load_state_dict(state["n_step"])
         self.updates = state["updates"]
-
-
-def _has_bfloat16(device: torch.device) -> bool:
-    """Emulated bfloat16 is slower than float32, so only hardware support counts."""
-    if device.type == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
-    features = torch.cpu.get_capabilities()
-    return bool(features.get("avx512_bf16") or features.get("amx_bf16"))

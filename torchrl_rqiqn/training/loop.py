@@ -141,7 +141,7 @@ class Run:
         self._logged = (self.frames, self.seconds)
         values["speed/frames_per_second"] = (self.frames - frames) / (self.seconds - seconds)
         values["train/epsilon"] = float(self.explorer.epsilon)
-        values["train/learning_rate"] = self.learner.optimizer.param_groups[0]["lr"]
+        values["train/learning_rate"] = float(self.learner.descent.rate)
         if isinstance(self.learner.loss, RQIQNLoss):
             values["train/radius"] = float(self.learner.loss.radius)
         if isinstance(self.actor, QuantileActor):
