@@ -22,7 +22,6 @@ ROOT = Path(__file__).resolve().parents[1]
 PEERS = ROOT / ".venv-peers"
 RESULTS, PAGE = ROOT / "docs/results/benchmark.json", ROOT / "docs/speed.md"
 SB3, TIANSHOU = "sb3-contrib", "Tianshou"
-REPEATS = 2
 
 
 @dataclass
@@ -34,6 +33,7 @@ class Case:
     peer: str | None = None  # timed beside ours
     stated: float | None = None  # or the published code's rate, which is not timed here
     against: dict[str, Any] | None = None  # or our own function with these arguments
+    repeats: int = 1  # of the pair, in turn
 
 
 def cases() -> list[Case]:
@@ -41,15 +41,9 @@ def cases() -> list[Case]:
     for label, function, peer in (("QR-DQN", "train_qrdqn", SB3), ("IQN", "train_iqn", TIANSHOU)):
         for envs, batch, frames in ((1, 64, 6400), (16, 64, 12_800), (16, 640, 3840)):
             name = f"Train CartPole {label}, {envs} env, batch {batch}"
-            found.append(
-                Case(
-                    name,
-                    "steps/s",
-                    function,
-                    {"envs": envs, "batch": batch, "frames": frames},
-                    peer,
-                )
-            )
+            sizes = {"envs": envs, "batch": batch, "frames": frames}
+            repeats = 2 if (envs, batch) == (16, 64) else 1
+            found.append(Case(name, "steps/s", function, sizes, peer, repeats=repeats))
         for batch in (1, 1024):
             acting = function.replace("train", "act")
             found.append(
@@ -109,7 +103,7 @@ def work(side: str, function: str, arguments: dict[str, Any], cache: str) -> dic
 
 def measure(case: Case, cache: str) -> dict[str, Any]:
     ours, theirs = [], []
-    for _ in range(REPEATS if case.peer and case.function.startswith("train") else 1):
+    for _ in range(case.repeats):
         ours.append(work("ours", case.function, case.arguments, cache))
         if case.peer or case.against:
             side = "peers" if case.peer else "ours"

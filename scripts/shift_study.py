@@ -49,10 +49,17 @@ ROUGH_WATER = (
 """The fallback's training: both of those shifts at once, and four times the cost of a collision."""
 
 
-def calibrated(experiment: str, agent: str, seed: int, **noise: float) -> ShiftStudy:
-    task, actor = rq.load_run(
-        trained(experiment, agent, seed)["run_dir"], risk="mean", episodes=1000
-    )
+def settled_cartpole(seed: int) -> dict[str, Any]:
+    """An agent that has only just solved the task still has a spread that varies more than a shift
+    changes it. So this one trains on, with little exploration and a short memory."""
+    longer = ["total_frames=240_000", "replay.capacity=50_000", "evaluation.validate_from=0.85"]
+    calmer = ["exploration.share=0.1", "exploration.end=0.01", "evaluation.validations=3"]
+    unused = "evaluation.calibration_episodes=0"
+    return trained("cartpole", "qrdqn", seed, *longer, *calmer, unused, tag="-settled")
+
+
+def calibrated(summary: dict[str, Any], **noise: float) -> ShiftStudy:
+    task, actor = rq.load_run(summary["run_dir"], risk="mean", episodes=NORMAL_EPISODES)
     vars(task.env_config).update(noise)
     study = ShiftStudy(task, actor)
     study.calibrate(NORMAL_EPISODES, FALSE_ALARMS)
@@ -75,7 +82,7 @@ def false_alarms(study: ShiftStudy) -> dict[str, Any]:
 
 def cartpole(seed: int) -> dict[str, Any]:
     study, lengths = (
-        calibrated("cartpole", "qrdqn", seed),
+        calibrated(settled_cartpole(seed)),
         [value for value in POSTER if value != 0.5],
     )
     trials = {value: study.trial("length", value, 100) for value in (0.5, *lengths)}
@@ -95,7 +102,7 @@ def cartpole(seed: int) -> dict[str, Any]:
 
 
 def noisy(seed: int) -> dict[str, Any]:
-    study = calibrated("cartpole", "qrdqn", seed, sensor_noise=0.01, actuator_noise=0.05)
+    study = calibrated(settled_cartpole(seed), sensor_noise=0.01, actuator_noise=0.05)
     found = false_alarms(study)
     for name, values in NOISY_SHIFTS.items():
         found |= {f"{name} {v:g}": detections(study, study.trial(name, v, 100)) for v in values}
@@ -103,7 +110,7 @@ def noisy(seed: int) -> dict[str, Any]:
 
 
 def boat(seed: int) -> dict[str, Any]:
-    study = calibrated("usv", "rqiqn", seed)
+    study = calibrated(trained("usv", "rqiqn", seed))
     found, outcomes = false_alarms(study), {}
     rough = rq.load_policy(trained("usv_quick", "rqiqn", 0, *ROUGH_WATER, tag="-rough")["run_dir"])
 

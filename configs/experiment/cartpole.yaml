@@ -2,7 +2,7 @@
 # The gym recipe, cut down to what CartPole needs.
 defaults: [gym, _self_]
 name: cartpole
-total_frames: 80_000
+total_frames: 100_000
 env:
   id: CartPole-v1
 agent:
@@ -17,4 +17,4 @@ exploration:
   share: 0.25
   longest_hold: 1
 evaluation:
-  validation_episodes: 30
+  validation_episodes: 60

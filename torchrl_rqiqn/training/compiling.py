@@ -1,4 +1,4 @@
-"""Puts the same update and physics under ``torch.compile``."""
+"""Puts the same update, policy and physics under ``torch.compile``."""
 
 import os
 import shutil
@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 from tensordict import TensorDictBase
-from torch import Tensor
+from torch import Tensor, nn
 from torchrl.envs import EnvBase
 
 from torchrl_rqiqn.configs.schema import TrainConfig
@@ -23,7 +23,9 @@ _UPDATES_TO_PAY = 30_000
 """Compiling takes up to a minute, and saves about two milliseconds in each update."""
 
 
-def compile_parts(config: TrainConfig, learner: Learner, env: EnvBase | None) -> None:
+def compile_parts(
+    config: TrainConfig, learner: Learner, policy: nn.Module, env: EnvBase | None
+) -> None:
     """Compiles what pays. With no C++ compiler, it says so and leaves everything eager."""
     updates = config.total_frames // config.schedule.update_every
     # On a CPU, Atari's time goes into convolutions, which compiling leaves as they are.
@@ -44,6 +46,7 @@ def compile_parts(config: TrainConfig, learner: Learner, env: EnvBase | None) ->
     # Without this setting the graph ends where the gradient begins.
     step = torch._dynamo.config.patch(trace_autograd_ops=True)(compiled)
     learner.step = partial(_replayed, step) if graphs else step
+    policy.compile(dynamic=False, options=OPTIONS)
     if isinstance(env, USVEnv):
         env.compile(options=OPTIONS)
 

@@ -59,7 +59,7 @@ class Run:
             if config.ray_workers
             else LocalCollector(task, policy.to(self.device), self.device)
         )
-        compile_parts(config, self.learner, self.collector.base_env)
+        compile_parts(config, self.learner, policy, self.collector.base_env)
         self.tally = Tally(config.env.num_envs, task.outcomes)
         self.frames, self.earlier_seconds = 0, 0.0
         self.best: dict[str, Any] | None = None
