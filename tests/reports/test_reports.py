@@ -64,6 +64,11 @@ def test_ambiguous_baselines_name_the_cause(text, cause, tmp_path):
         read_baseline(tmp_path / "b.csv")
 
 
+def test_thousands_separators_that_cannot_be_decimal_marks(tmp_path):
+    (tmp_path / "b.csv").write_text(CSV.replace("-15.0", '"1,234.5"'))
+    assert read_baseline(tmp_path / "b.csv")["pong"]["iqn"][1, 1] == 1234.5
+
+
 def test_dopamines_own_curves(shared):
     curve = read_baseline(shared / "atari/dopamine_curves.csv")["pong"]["iqn"]
     assert curve[1, :2].tolist() == pytest.approx([2, -15], abs=0.05)

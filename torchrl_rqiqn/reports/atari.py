@@ -6,6 +6,7 @@ import re
 from collections import defaultdict
 from collections.abc import Mapping
 from pathlib import Path
+from unicodedata import normalize
 
 import numpy as np
 
@@ -66,7 +67,7 @@ def read_baseline(path: Path) -> dict[str, dict[str, np.ndarray]]:
     try:
         if path.stat().st_size > _MAX_BYTES:
             raise ValueError(f"larger than the limit of {_MAX_BYTES >> 20} MiB")
-        return _parse(path.read_text(encoding="utf-8-sig").splitlines())
+        return _parse(normalize("NFKC", path.read_text(encoding="utf-8-sig")).splitlines())
     except UnicodeDecodeError:
         raise ValueError(f"baseline {path} is not UTF-8 text: save it as CSV UTF-8") from None
     except (ValueError, csv.Error) as error:
@@ -119,6 +120,8 @@ def _find_header(lines: list[str]) -> tuple[int, str, list[str]]:
 
 def _number(cell: str, line: int, decimal_commas: bool) -> float:
     text = cell.replace("\N{MINUS SIGN}", "-")
+    if re.fullmatch(r"-?\d{1,3}(,\d{3})+\.\d+", text):
+        text = text.replace(",", "")
     try:
         value = float(text.replace(",", ".") if decimal_commas else text)
     except ValueError:
