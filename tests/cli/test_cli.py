@@ -25,7 +25,7 @@ def call(monkeypatch, tmp_path, capsys):
             main()
         except SystemExit as stop:
             if stop.code:
-                return f"ERROR {stop.code}"
+                return f"ERROR {capsys.readouterr().err}{stop.code}"
         return capsys.readouterr().out
 
     return run

@@ -3,11 +3,12 @@
 import os
 import re
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from importlib.metadata import version
 
 import hydra
-from hydra.core.hydra_config import HydraConfig
 from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.errors import HydraException
 from hydra.plugins.config_source import ConfigSource
@@ -49,18 +50,29 @@ def main() -> None:
     debugging = os.environ.get("HYDRA_FULL_ERROR") == "1"
     os.environ["HYDRA_FULL_ERROR"] = "1"
     _read_headers_after_a_byte_order_mark()
+
+    def job(values: DictConfig) -> None:
+        # Caught here, before Hydra adds a line of its own. A sweep goes on past a job that fails.
+        with _reported(command, debugging or sweep):
+            _run(command, values)
+
+    with _reported(command, debugging):
+        hydra.main("pkg://torchrl_rqiqn.configs", command, version_base="1.3")(job)()
+
+
+@contextmanager
+def _reported(command: str, let_through: bool) -> Iterator[None]:
     try:
-        hydra.main("pkg://torchrl_rqiqn.configs", command, version_base="1.3")(_run)()
+        yield
     except _USER_ERRORS as error:
-        if debugging:
+        if let_through:
             raise
         sys.exit(f"rqiqn {command}: {_one_line(error)}")
     except KeyboardInterrupt:
         sys.exit(130)
 
 
-def _run(values: DictConfig) -> None:
-    command = str(HydraConfig.get().job.config_name)
+def _run(command: str, values: DictConfig) -> None:
     config: object = parse(COMMANDS[command], values)
     from . import commands
 

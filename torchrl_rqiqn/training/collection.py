@@ -1,6 +1,7 @@
 """Collectors that can stop and go on: in this process, or on a Ray cluster."""
 
 import itertools
+import logging
 import warnings
 from collections.abc import Iterator
 from functools import partial
@@ -68,7 +69,7 @@ class ClusterCollector:
 
         if not ray.is_initialized():
             try:
-                ray.init("auto", logging_level="warning", log_to_driver=False)
+                ray.init("auto", logging_level=logging.WARNING, log_to_driver=False)
             except ConnectionError:
                 raise ValueError("there is no Ray cluster: start one, or set RAY_ADDRESS") from None
         self.config, self.policy, self.starts = task.config, policy, 0
