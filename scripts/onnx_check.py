@@ -9,8 +9,6 @@ import onnxruntime
 import torch
 from tensordict import TensorDictBase
 from tensordict.nn import TensorDictModule
-from torchrl.data import Unbounded
-from torchrl.envs import TensorDictPrimer
 
 import torchrl_rqiqn as rq
 from torchrl_rqiqn.tasks import Split
@@ -24,7 +22,10 @@ def main(run_dir: str) -> None:
         policy = export_onnx(task, actor, Path(folder, "policy.onnx"))
         session = onnxruntime.InferenceSession(Path(folder, "policy.onnx"))
 
-    def act(observation: torch.Tensor, state: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    def act(
+        observation: torch.Tensor, state: torch.Tensor | None
+    ) -> tuple[torch.Tensor, torch.Tensor]:
+        state = torch.zeros(len(observation), size) if state is None else state
         level = np.full(len(state), policy.level, np.float32)
         inputs = {"observation": observation.numpy(), "risk_level": level, "state": state.numpy()}
         action, _, after = session.run(None, inputs)
@@ -32,7 +33,6 @@ def main(run_dir: str) -> None:
 
     def drive(driver: TensorDictModule, *record: str) -> TensorDictBase:
         env = task.env(Split.TEST, range(task.test_episodes()))
-        env = env.append_transform(TensorDictPrimer(state=Unbounded((*env.batch_size, size))))
         steps = rq.play(env, driver, [("next", "success"), *record])
         print(f"success {at_end(steps, ('next', 'success')).float().mean():.1%}")
         return steps

@@ -48,7 +48,7 @@ class Navigator:
     def begin(self, observation: Tensor) -> Tensor:
         """Features and memory, side by side. The speed is a guess, whose error drag removes."""
         vx, vy = observation[:, :2].split(1, 1)
-        speed = vx.clamp(0, self.physics.max_speed)
+        speed = vx.clamp(0.0, self.physics.max_speed)
         flow = torch.cat([vx - speed] * (_SAMPLES + 1), 1), torch.cat([vy] * (_SAMPLES + 1), 1)
         here = torch.zeros_like(flow[0])
         unknown = torch.cat([here[:, :1]] * SECTORS, 1)
@@ -96,7 +96,7 @@ def speed_after(speed: Tensor, throttle: Tensor, substeps: int, physics: Physics
     """The boat's speed through the water after ``substeps`` at one throttle."""
     kept = 1 - physics.drag * physics.dt
     gain = physics.acceleration * physics.dt * sum(kept**step for step in range(substeps))
-    return (speed * kept**substeps + throttle * gain).clamp(0, physics.max_speed)
+    return (speed * kept**substeps + throttle * gain).clamp(0.0, physics.max_speed)
 
 
 def locate_vortex(track: Pair, flow: Pair) -> tuple[Pair, Pair, Pair]:
@@ -133,7 +133,7 @@ def _water_features(track: Pair, flow: Pair) -> list[Tensor]:
         close * x / distance,
         close * y / distance,
         within_sight,
-        within_sight * (spin / 4).clamp(-2, 2),
+        within_sight * (spin / 4).clamp(-2.0, 2.0),
         within_sight * x / distance,
         within_sight * y / distance,
     ]
