@@ -101,11 +101,13 @@ def export_onnx(task: Task, actor: TensorDictModuleBase, path: Path) -> Deployed
             output_names=policy.outputs,
             dynamic_shapes=(tuple(batch for _ in policy.inputs),),
             verbose=False,
+            # The optimiser takes adding 1e-9 for adding nothing, and guarded divisions become NaN.
+            optimize=False,
         )
     assert program is not None
     model = program.model_proto
     # The exporter notes each node's source file, and those are paths of this machine.
-    for node in model.graph.node:
+    for node in [*model.graph.node, *(one for part in model.functions for one in part.node)]:
         del node.metadata_props[:]
     for key, value in (("format_version", FORMAT_VERSION), ("risk_level", policy.level)):
         model.metadata_props.add(key=key, value=str(value))
