@@ -26,6 +26,7 @@ def trains(folder, *overrides):
     summary = rq.train(tiny(f"run_dir={folder}", *quick))
     config = RunFolder(folder).read_config()
     task = make_task(config)
+    task.observation_spec  # noqa: B018  (making the first environment draws a seed)
     torch.manual_seed(derive_seed(config.seed))
     start, end = build_actor(config, task), rq.load_policy(folder)
     pairs = list(zip(start.parameters(), end.parameters(), strict=True))

@@ -148,7 +148,7 @@ def test_the_background_is_taken_off():
 
 
 def test_held_random_actions_keep_their_share_and_their_mask():
-    explorer = rq.EpsilonGreedy(Categorical(3), frames=0, end=0.3, longest_hold=10)
+    explorer = rq.EpsilonGreedy(Categorical(3), frames=0, start=0.3, end=0.3, longest_hold=10)
     batch = TensorDict(action=torch.zeros(2000).long(), batch_size=[2000])
     batch["action_mask"] = torch.tensor([False, True, True]).expand(2000, 3)
     with exploring():

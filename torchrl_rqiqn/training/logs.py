@@ -1,6 +1,7 @@
 """What a run writes to TensorBoard."""
 
 import textwrap
+import time
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
@@ -66,6 +67,9 @@ class Board:
     """A run's event files. Points that a killed run left after ``frames`` are dropped."""
 
     def __init__(self, folder: Path, config: TrainConfig, frames: int) -> None:
+        # TensorBoard reads event files in the order of their names, which count whole seconds.
+        if any(folder.glob(f"events.out.tfevents.{int(time.time())}.*")):
+            time.sleep(1.01 - time.time() % 1)
         self.writer, self.config = SummaryWriter(str(folder), purge_step=frames + 1), config
         if not frames:
             # Indented, it is a code block, so that no value is read as Markdown.
