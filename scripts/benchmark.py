@@ -128,7 +128,7 @@ def row(case: Case, result: dict[str, Any]) -> list[str]:
         other,
         ratio,
         warm_up,
-        f"{result['peak_mb']:,.0f} MiB",
+        f"{result['peak_mb']:,.0f} MiB" if result["peak_mb"] else "",
     ]
 
 

@@ -170,4 +170,6 @@ def command(arguments: str, repeats: int = 1, after: str = "") -> dict[str, floa
             if done.returncode and "unknown key" not in done.stderr:
                 raise RuntimeError(done.stderr)
     peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1024
-    return {"rate": 1 / statistics.median(seconds), "peak_mb": peak}
+    # A child starts with this process's peak, so a smaller one of its own cannot be seen.
+    own = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+    return {"rate": 1 / statistics.median(seconds), "peak_mb": peak if peak > 1.05 * own else 0}
