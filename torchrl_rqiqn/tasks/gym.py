@@ -24,14 +24,15 @@ DEFAULT_TIME_LIMIT = 1000
 
 
 class GymTask(Task):
-    def make(self, max_steps: int | None = None, render_mode: str | None = None) -> gymnasium.Env:
+    def make(self, max_steps: int | None = None) -> gymnasium.Env:
         settings = self.env_config
         # A console script, unlike "python -m", does not look for modules in the working folder.
         if ":" in settings.id and str(Path.cwd()) not in sys.path:
             sys.path.append(str(Path.cwd()))
-        options = {**settings.kwargs, **({"render_mode": render_mode} if render_mode else {})}
         try:
-            return gymnasium.make(settings.id, max_steps, disable_env_checker=True, **options)
+            return gymnasium.make(
+                settings.id, max_steps, disable_env_checker=True, **settings.kwargs
+            )
         except (gymnasium.error.Error, ImportError, TypeError) as error:
             raise ValueError(f"cannot make env.id={settings.id}: {error}") from error
 
@@ -73,8 +74,8 @@ class GymTask(Task):
         return encoder, encoder.features
 
     def fit_encoder(self, encoder: ObservationEncoder) -> None:
-        steps = self.random_episodes
-        encoder.fit(*(steps[steps["alive"]].get(key, None) for key in encoder.in_keys))
+        steps = self.random_episodes[self.random_episodes["alive"]]
+        encoder.fit(*(steps.get(key, None) for key in encoder.in_keys))
 
     def parameters(self, env: EnvBase) -> dict[str, Parameter]:
         inner = [one.unwrapped for one in env.base_env.envs]
