@@ -1,6 +1,7 @@
 # @package _global_
-# The recipe of the RQIQN paper's Table 1, which follows Lin et al. (2023). They step one boat;
-# this steps 64 together, at the same ratio of updates to frames.
+# The recipe of the RQIQN paper's Table 1, which follows Lin et al. (2023). As in their code, K
+# fractions choose actions while acting, and the N' targets themselves choose the next action.
+# Unlike it, this steps 64 boats together, and a batch shares its fractions.
 name: usv_paper
 total_frames: 3_000_000
 env:
@@ -12,9 +13,7 @@ env:
 agent:
   radius: {midpoint: 5.9e5, sharpness: 1.2e-6}
   sampler: uniform
-  shared_fractions: false
   acting_fractions: 32
-  reuse_targets: false
   support: [-100, 100]
 network:
   head: [64, 64]
@@ -29,7 +28,7 @@ schedule:
   warmup: 10_000
   update_every: 4
   target_every: 10_000
-  collect: 64
+  collect: 256
 exploration:
   end: 0.05
   share: 0.1

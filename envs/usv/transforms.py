@@ -1,5 +1,6 @@
 """TorchRL transforms for the boat: features with history, mirroring, noise, a risk level."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import torch
@@ -9,6 +10,7 @@ from torchrl.data import Composite, Unbounded
 from torchrl.envs import Transform
 
 from torchrl_rqiqn._checks import at_least, within
+from torchrl_rqiqn._compiled import Compiled
 from torchrl_rqiqn.envs.usv.boat import controls
 from torchrl_rqiqn.envs.usv.navigation import Navigator
 from torchrl_rqiqn.envs.usv.settings import Physics
@@ -102,16 +104,28 @@ class BoatFeatures(_Derived):
         orders = [order + index * self.frame_size for index, (order, _) in enumerate(parts)]
         return torch.cat(orders), torch.cat([sign for _, sign in parts])
 
+    def compile(self, **_: object) -> None:
+        """Compiles the features, once for each number of boats."""
+        self._entries = Compiled(self._entries)  # type: ignore[assignment]
+
+    def _entries(self, observation: Tensor, *earlier: Tensor) -> Sequence[Tensor]:
+        """``earlier`` is the last action and the last entries, or nothing at a reset."""
+        if earlier:
+            state = self.extend(torch.cat(earlier[1:], 1), earlier[0], observation)
+        else:
+            state = self.begin(observation)
+        return [part.contiguous() for part in state.split(list(self.sizes.values()), 1)]
+
     def _call(self, reset: TensorDictBase) -> TensorDictBase:
-        return self._write(reset, self.begin(reset.get("observation")))
+        return self._write(reset)
 
     def _step(self, tensordict: TensorDictBase, after: TensorDictBase) -> TensorDictBase:
-        state = torch.cat([tensordict[key] for key in self.sizes], 1)
-        return self._write(after, self.extend(state, tensordict["action"], after["observation"]))
+        return self._write(after, *(tensordict[key] for key in ("action", *self.sizes)))
 
-    def _write(self, tensordict: TensorDictBase, state: Tensor) -> TensorDictBase:
-        for key, part in zip(self.sizes, state.split(list(self.sizes.values()), 1), strict=True):
-            tensordict.set(key, part.contiguous())
+    def _write(self, tensordict: TensorDictBase, *earlier: Tensor) -> TensorDictBase:
+        entries = self._entries(tensordict["observation"], *earlier)
+        for key, entry in zip(self.sizes, entries, strict=True):
+            tensordict.set(key, entry)
         return tensordict
 
 

@@ -77,16 +77,16 @@ class EpsilonGreedy(TensorDictModuleBase):
         return tensordict.set(self.action_key, self.codec.encode(action))
 
     def _hold(self, random: Tensor, draws: Tensor, mask: Tensor | None) -> tuple[Tensor, Tensor]:
-        if self.held.shape[1:] != random.shape:
+        if self.held.shape[1:] != random.shape or self.held.device != random.device:
             self.held = random.new_zeros(2, *random.shape)
-        action, left = self.held.to(random.device).unbind()
+        action, left = self.held.unbind()
         if mask is not None:
             left = left * mask.gather(-1, action.unsqueeze(-1)).squeeze(-1)
         chance = self.epsilon / (self.epsilon + (1 - self.epsilon) * self._mean_hold)
         length = draws[..., 1].clamp_min(1 / (self.longest_hold + 0.5)).reciprocal().long()
         action = torch.where(left > 0, action, random)
         left = torch.where(left > 0, left, length * (draws[..., 0] < chance))
-        self.held = torch.stack([action, (left - 1).clamp_min(0)])
+        self.held.copy_(torch.stack([action, (left - 1).clamp_min(0)]))
         return action, left > 0
 
 

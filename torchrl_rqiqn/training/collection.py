@@ -26,12 +26,12 @@ class LocalCollector(Collector):
 
     _carrier: TensorDict
 
-    def __init__(self, task: Task, policy: TensorDictModuleBase, device: torch.device) -> None:
+    def __init__(self, env: EnvBase, policy: TensorDictModuleBase, frames_per_batch: int) -> None:
         super().__init__(
-            task.env(Split.TRAINING, range(task.env_config.num_envs), device),
+            env,
             policy,
-            frames_per_batch=task.config.frames_per_batch,
-            policy_device=device,
+            frames_per_batch=frames_per_batch,
+            policy_device=next(policy.parameters()).device,
             trust_policy=True,
             return_same_td=True,
             **_OPTIONS,
@@ -59,8 +59,6 @@ class ClusterCollector:
 
     It joins a running cluster and never starts one. The workers' episodes are not saved.
     """
-
-    base_env = None
 
     def __init__(self, task: Task, policy: TensorDictModuleBase) -> None:
         if find_spec("ray") is None:

@@ -1,58 +1,51 @@
-"""Puts the same update, policy and physics under ``torch.compile``."""
+"""Compiles a run's own update, policy and environment functions."""
 
-import os
-import shutil
-import sys
-from collections.abc import Callable
-from functools import partial
-from typing import Any
+from collections.abc import Sequence
 
-import torch
-from tensordict import TensorDictBase
-from torch import Tensor, nn
-from torchrl.envs import EnvBase
+from tensordict import TensorDict, TensorDictBase
+from tensordict.nn import TensorDictModuleBase
+from torch import Tensor
+from torchrl.envs import EnvBase, ExplorationType, exploration_type
 
+from torchrl_rqiqn._compiled import OPTIONS, Compiled, has_compiler
 from torchrl_rqiqn.configs.schema import TrainConfig
 from torchrl_rqiqn.envs.usv.env import USVEnv
+from torchrl_rqiqn.envs.usv.transforms import BoatFeatures
 
-from .learner import Learner
-
-# Generated code then draws from torch's own random stream, so checkpoints can restore it.
-OPTIONS: dict[str, Any] = {"fallback_random": True, "size_asserts": False}
-_UPDATES_TO_PAY = 30_000
-"""Compiling takes up to a minute, and saves about two milliseconds in each update."""
+_UPDATES_TO_PAY = 10_000
+"""Compiling takes about half a minute, and saves some milliseconds in each update."""
 
 
-def compile_parts(
-    config: TrainConfig, learner: Learner, policy: nn.Module, env: EnvBase | None
-) -> None:
-    """Compiles what pays. With no C++ compiler, it says so and leaves everything eager."""
+def should_compile(config: TrainConfig, on_cpu: bool) -> bool:
     updates = config.total_frames // config.schedule.update_every
     # On a CPU, Atari's time goes into convolutions, which compiling leaves as they are.
-    pays = updates >= _UPDATES_TO_PAY and (
-        config.env.family != "atari" or learner.device.type != "cpu"
-    )
-    if not (pays if config.compile is None else config.compile):
-        return
-    compiler = os.environ.get("CXX", "clang++" if sys.platform == "darwin" else "g++")
-    if shutil.which(compiler) is None:
-        print(
-            f"There is no C++ compiler ({compiler}), so this run is not compiled.", file=sys.stderr
-        )
-        return
-    graphs = config.cuda_graphs and learner.device.type == "cuda"
-    options = OPTIONS | {"triton.cudagraphs": graphs}
-    compiled = torch.compile(learner.step, dynamic=False, options=options)
-    # Without this setting the graph ends where the gradient begins.
-    step = torch._dynamo.config.patch(trace_autograd_ops=True)(compiled)
-    learner.step = partial(_replayed, step) if graphs else step
-    policy.compile(dynamic=False, options=OPTIONS)
-    if isinstance(env, USVEnv):
-        env.compile(options=OPTIONS)
+    pays = updates >= _UPDATES_TO_PAY and not (config.env.family == "atari" and on_cpu)
+    return (pays if config.compile is None else config.compile) and has_compiler()
 
 
-def _replayed(step: Callable[..., Any], batch: TensorDictBase) -> tuple[Tensor, Tensor]:
-    """A CUDA graph's next replay overwrites its outputs, so these are copies."""
-    torch.compiler.cudagraph_mark_step_begin()
-    loss, errors = step(batch)
-    return loss.clone(), errors.clone()
+def compile_environment(env: EnvBase) -> None:
+    for part in env.modules():
+        if isinstance(part, USVEnv | BoatFeatures):
+            part.compile(options=OPTIONS)
+
+
+class CompiledPolicy(TensorDictModuleBase):
+    """``policy``, compiled for the calls in which it explores. ``state`` is what it changes."""
+
+    def __init__(self, policy: TensorDictModuleBase, state: Sequence[Tensor], masked: bool) -> None:
+        super().__init__()
+        self.policy, self._compiled = policy, Compiled(self._act, state)
+        self.in_keys, self.out_keys = [*policy.in_keys, *["action_mask"] * masked], policy.out_keys
+
+    def _act(self, *entries: Tensor) -> Sequence[Tensor]:
+        state = TensorDict(dict(zip(self.in_keys, entries, strict=True)), entries[0].shape[:1])
+        acted = self.policy(state)
+        return [acted[key] for key in self.out_keys]
+
+    def forward(self, tensordict: TensorDictBase) -> TensorDictBase:
+        if exploration_type() != ExplorationType.RANDOM:
+            return self.policy(tensordict)
+        outputs = self._compiled(*map(tensordict.get, self.in_keys))
+        for key, output in zip(self.out_keys, outputs, strict=True):
+            tensordict.set(key, output)
+        return tensordict

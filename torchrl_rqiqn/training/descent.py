@@ -14,12 +14,16 @@ from torchrl_rqiqn.configs.schema import OptimizerConfig
 class Descent:
     """The loss, its gradient, clipping and Adam.
 
-    It calls torch's functional Adam, because an optimiser object ends a compiled graph, and with
-    small networks the ways in and out of graphs cost as much as the maths.
+    It calls torch's functional Adam, whose state is plain tensors that a compiled graph can hold.
+
+    Args:
+        fused: use torch's fused kernels. The compiler does better from the plain forms.
     """
 
-    def __init__(self, loss: LossModule, settings: OptimizerConfig, bfloat16: bool) -> None:
-        self.loss, self.settings = loss, settings
+    def __init__(
+        self, loss: LossModule, settings: OptimizerConfig, bfloat16: bool, fused: bool = True
+    ) -> None:
+        self.loss, self.settings, self.fused = loss, settings, fused
         self.parameters = list(loss.value_network.parameters())
         self.device = self.parameters[0].device
         self.mixed = bfloat16 and _has_bfloat16(self.device)
@@ -32,13 +36,12 @@ class Descent:
 
     def step(self, batch: TensorDictBase) -> tuple[Tensor, Tensor]:
         """Returns the loss, and each sample's ``[B, 1]``."""
-        batch, compiling = batch.copy(), torch.compiler.is_compiling()
         with torch.autocast(self.device.type, torch.bfloat16, self.mixed, cache_enabled=False):
             loss = self.loss(batch)["loss"]
         gradients = [part.contiguous() for part in torch.autograd.grad(loss, self.parameters)]
         with torch.no_grad():
             if (limit := self.settings.max_grad_norm) is not None:
-                norm = torch.nn.utils.get_total_norm(gradients, foreach=not compiling)
+                norm = torch.nn.utils.get_total_norm(gradients, foreach=self.fused)
                 shrink = (limit / (norm + 1e-6)).clamp_max(1)
                 gradients = [gradient * shrink for gradient in gradients]
             adam(
@@ -48,11 +51,10 @@ class Descent:
                 self.state["squares"],
                 [],
                 self.state["steps"],
-                # The compiler fuses the plain form itself, together with the gradient.
                 foreach=False,
-                fused=not compiling,
-                capturable=compiling,
-                lr=self.rate.float() if compiling or self.rate.is_cuda else float(self.rate),
+                fused=self.fused,
+                differentiable=not self.fused,  # so that no tensor is read as a number
+                lr=float(self.rate) if self.fused and self.rate.is_cpu else self.rate.float(),
                 beta1=0.9,
                 beta2=0.999,
                 eps=self.settings.eps,

@@ -1,15 +1,18 @@
 """Replay, optimiser and target updates: everything between a collected batch and new weights."""
 
 import tempfile
+from collections.abc import Sequence
+from itertools import chain
 from typing import Any
 
 import torch
-from tensordict import NestedKey, TensorDictBase
+from tensordict import NestedKey, TensorDict, TensorDictBase
 from tensordict.nn import TensorDictModuleBase
 from torch import Tensor
 from torchrl.data import TensorDictReplayBuffer
 from torchrl.objectives import HardUpdate
 
+from torchrl_rqiqn._compiled import Compiled
 from torchrl_rqiqn.configs.schema import TrainConfig
 from torchrl_rqiqn.data import NStep, PrioritySampler
 from torchrl_rqiqn.functional import linear_decay
@@ -28,13 +31,21 @@ class Learner:
     """Learns from the batches that it is shown, at the config's ratio of updates to frames."""
 
     def __init__(
-        self, config: TrainConfig, task: Task, actor: TensorDictModuleBase, device: torch.device
+        self,
+        config: TrainConfig,
+        task: Task,
+        actor: TensorDictModuleBase,
+        device: torch.device,
+        compiled: bool = False,
     ) -> None:
         self.config, self.device = config, device
         self.loss = build_loss(config, actor).to(device)
         self.target_updater = HardUpdate(self.loss, value_network_update_interval=1)
-        self.descent = Descent(self.loss, config.optimizer, config.bfloat16)
-        self.step = self.descent.step
+        self.descent = Descent(self.loss, config.optimizer, config.bfloat16, fused=not compiled)
+        graphs = config.cuda_graphs and device.type == "cuda"
+        changed = [*self.descent.parameters, *chain(*self.descent.state.values())]
+        self.step = Compiled(self._descend, changed, graphs) if compiled else self._descend
+        self._sampled_keys: list[NestedKey] = []
         cut = {"cut_key": "explored"} if config.agent.cut_at_exploration else {}
         self.n_step = NStep(config.agent.n_step, config.agent.gamma, **cut)
         self.replay = self._make_replay(task)
@@ -86,7 +97,10 @@ class Learner:
         while self.updates < due:
             count = min(due - self.updates, self._batches_per_sample)
             sample = self.replay.sample(count * size).to(self.device)
-            batches = sample.split(size) if count > 1 else [sample]
+            self._sampled_keys = self._sampled_keys or list(
+                sample.exclude("index", "gamma").keys(include_nested=True, leaves_only=True)
+            )
+            batches = zip(*(sample.get(key).split(size) for key in self._sampled_keys), strict=True)
             values, errors = zip(*map(self._update, batches), strict=True)
             losses += values
             if self.config.replay.prioritized:
@@ -103,8 +117,12 @@ class Learner:
         )
         self.descent.rate.fill_(settings.lr * share)
 
-    def _update(self, batch: TensorDictBase) -> tuple[Tensor, Tensor]:
-        results = self.step(batch)
+    def _descend(self, *entries: Tensor) -> Sequence[Tensor]:
+        batch = dict(zip(self._sampled_keys, entries, strict=True))
+        return self.descent.step(TensorDict(batch, entries[0].shape[:1], self.device))
+
+    def _update(self, entries: Sequence[Tensor]) -> Sequence[Tensor]:
+        results = self.step(*entries)
         self.updates += 1
         schedule = self.config.schedule
         if self.updates * schedule.update_every % schedule.target_every < schedule.update_every:

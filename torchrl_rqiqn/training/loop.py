@@ -20,7 +20,7 @@ from torchrl_rqiqn.tasks.episodes import derive_seed, own_randomness
 
 from .agents import build_actor, build_explorer, network_of
 from .collection import ClusterCollector, LocalCollector
-from .compiling import compile_parts
+from .compiling import CompiledPolicy, compile_environment, should_compile
 from .evaluation import evaluate_actor, measure
 from .folder import RunFolder
 from .learner import Learner
@@ -50,19 +50,30 @@ class Run:
         self.actor = build_actor(config, task)
         task.fit_encoder(network_of(self.actor).encoder)
         self.actor.to(self.device)
-        self.learner = Learner(config, task, self.actor, self.device)
+        compiled = should_compile(config, self.device.type == "cpu")
+        self.learner = Learner(config, task, self.actor, self.device, compiled)
         self.explorer = build_explorer(config, task)
         kept = self.explorer.out_keys
         policy = TensorDictSequential(self.actor, self.explorer, selected_out_keys=kept)
-        self.collector = (
-            ClusterCollector(task, policy.to(self.device))
-            if config.ray_workers
-            else LocalCollector(task, policy.to(self.device), self.device)
-        )
-        compile_parts(config, self.learner, policy, self.collector.base_env)
+        self.collector = self._make_collector(policy.to(self.device), compiled)
         self.tally = Tally(config.env.num_envs, task.outcomes)
         self.frames, self.earlier_seconds = 0, 0.0
         self.best: dict[str, Any] | None = None
+
+    def _make_collector(
+        self, policy: TensorDictModuleBase, compiled: bool
+    ) -> LocalCollector | ClusterCollector:
+        task, count = self.task, self.config.env.num_envs
+        if self.config.ray_workers:
+            return ClusterCollector(task, policy)
+        # A compiled policy can only change its state in place, so that gets its shape now.
+        self.explorer.held = torch.zeros(2, count, dtype=torch.int64, device=self.device)
+        env = task.env(Split.TRAINING, range(count), self.device)
+        if compiled:
+            compile_environment(env)
+            masked = "action_mask" in env.observation_spec
+            policy = CompiledPolicy(policy, [self.explorer.held], masked)
+        return LocalCollector(env, policy, self.config.frames_per_batch)
 
     @property
     def seconds(self) -> float:
@@ -234,7 +245,8 @@ class Run:
         )
         self.learner.load_state_dict(state["learner"])
         self.tally.load_state_dict(state["tally"])
-        self.explorer.held = state["held_actions"]
+        if state["held_actions"].ndim > 1:
+            self.explorer.held.copy_(state["held_actions"])
         if not self.collector.restore(state["collector"]):
             self.learner.close_episodes()
             self.tally.open.zero_()
