@@ -5,6 +5,7 @@ from .calibration import episodes_needed
 from .monitor import ShiftMonitor
 from .response import ShiftResponse
 from .signals import Residual, Signal, Spread, Step, Surprise
+from .survey import VortexSurvey
 
 __all__ = [
     "Residual",
@@ -16,5 +17,6 @@ __all__ = [
     "Step",
     "Surprise",
     "VortexStrength",
+    "VortexSurvey",
     "episodes_needed",
 ]

@@ -8,12 +8,11 @@ import torch
 from tensordict import NestedKey
 from torch import Tensor
 
-from torchrl_rqiqn.envs.usv.boat import controls
-from torchrl_rqiqn.envs.usv.navigation import speed_after
 from torchrl_rqiqn.envs.usv.settings import Physics
 from torchrl_rqiqn.envs.usv.sonar import hit_ranges
 
 from .signals import Signal, Step
+from .survey import sample_current
 
 _ORDER = 5
 _SAMPLES = _ORDER + 3
@@ -22,7 +21,7 @@ _TOLERANCE = 0.1
 
 @dataclass
 class VortexStrength(Signal):
-    """The circulation, over 2 pi, of the strongest vortex that this episode has measured.
+    """The circulation, over 2 pi, of the strongest vortex that this episode has passed close by.
 
     A fast current may be a strong vortex or a near one, so its speed says little. But its conjugate
     is ``a / (z - centre)`` plus the far vortices' smooth part. Fifth differences along the track
@@ -40,25 +39,16 @@ class VortexStrength(Signal):
         return ["observation"]
 
     def __call__(self, step: Step, memory: Tensor) -> Tensor:
-        physics: Any = SimpleNamespace(**self.physics)
-        seen = step.after["observation"][:, :4].float()
-        throttle, rudder = controls(step.action[:, None])
+        physics = SimpleNamespace(**self.physics)
         speed, heading, strongest = memory[:, -3:].split(1, 1)
-        turn = rudder * (physics.turn_rate * physics.dt)
-        heading = heading + self.substeps * turn
-        # On a map whose origin is the goal. The velocity is from before the last substep's move.
-        bow = torch.polar(torch.ones_like(heading), heading)
-        velocity, goal = (torch.complex(seen[:, ::2], seen[:, 1::2]) * bow).split(1, 1)
-        own = torch.polar(speed_after(speed, throttle, self.substeps - 1, physics), heading - turn)
+        speed, heading, latest = sample_current(step, speed, heading, self.substeps, physics)
         samples = torch.view_as_complex(memory[:, :-4].view(-1, 2, _SAMPLES, 2))
-        latest = torch.stack([-goal - physics.dt * velocity, (velocity - own).conj()], 1)
-        samples.copy_(torch.cat([samples[..., 1:], latest], 2))
+        samples.copy_(torch.cat([samples[..., 1:], torch.view_as_complex(latest)[..., None]], 2))
 
         earlier, strength = _residues(*samples.unbind(1)).split(1, 1)
         size = strength.imag.abs()
         trusted = (strength - earlier).abs() + strength.real.abs() < _TOLERANCE * size
         strongest = torch.maximum(strongest, size.where(trusted, 0))
-        speed = speed_after(speed, throttle, self.substeps, physics)
         memory[:, -3:] = torch.cat([speed, heading, strongest], 1)
         return strongest
 
@@ -68,6 +58,7 @@ class SonarGaps(Signal):
     """How many beams miss between two neighbours that hit: obstacles have no holes."""
 
     name = "sonar"
+    compilable = True
 
     def keys(self) -> list[NestedKey]:
         return ["observation"]

@@ -8,12 +8,13 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from tensordict import TensorDictBase
+from tensordict import NestedKey, TensorDict, TensorDictBase
 from torch import Tensor
 from torchrl.data import Categorical, Composite, Unbounded
 from torchrl.envs import Transform
 from torchrl.record.loggers import Logger
 
+from torchrl_rqiqn._compiled import Compiled, has_compiler
 from torchrl_rqiqn._files import load_tensors, save_tensors
 from torchrl_rqiqn.functional import pick_action, quantile_spread
 from torchrl_rqiqn.modules import QuantileActor
@@ -22,11 +23,20 @@ from .boat import SonarGaps, VortexStrength
 from .calibration import check_enough, conformal_threshold, fitted_count, peak_scaling
 from .episodes import Episodes
 from .signals import Residual, Signal, Spread, Step, Surprise
+from .survey import VortexSurvey
 
 FORMAT_VERSION = 1
-_BUILT_IN: tuple[type[Signal], ...] = (Spread, Surprise, Residual, VortexStrength, SonarGaps)
+_BUILT_IN: tuple[type[Signal], ...] = (
+    Spread,
+    Surprise,
+    Residual,
+    VortexStrength,
+    VortexSurvey,
+    SonarGaps,
+)
 RATES = (0.3, 0.08, 0.02)
 """Of the moving averages: the fast one catches large shifts soon, the slow one small shifts."""
+_WRITTEN = ("shift_scores", "shift_alarm", "shift_signal", "shift_calm")
 NEVER = 2**40
 """What ``"shift_calm"`` starts from: no alarm yet in this episode."""
 
@@ -61,11 +71,30 @@ class ShiftMonitor(Transform):
         self._actor = (actor,)  # in a tuple, so that its weights are not the monitor's
         self._fitted: dict[str, Tensor] = {}
         self._state: list[Tensor] = []
+        self._time, self._compiled = 0, False
+        self._program: Compiled | None = None
         self.threshold, self.false_alarm_rate, self.horizon = float("nan"), float("nan"), 0
 
     @property
     def signal_thresholds(self) -> Tensor:
         return self._fitted["signal_thresholds"]
+
+    @property
+    def _keys(self) -> list[NestedKey]:
+        return list(dict.fromkeys(key for signal in self.signals for key in signal.keys()))  # noqa: SIM118
+
+    def compile(self) -> ShiftMonitor:
+        """Compiles the scoring at the next step, which takes some seconds; small batches gain most."""
+        if others := [signal.name for signal in self.signals if not signal.compilable]:
+            raise ValueError(f"these signals are not marked compilable: {', '.join(others)}")
+        self._compiled = has_compiler()
+        return self
+
+    def clone(self) -> ShiftMonitor:
+        """A monitor with the same calibration, for another environment."""
+        other: ShiftMonitor = super().clone()
+        other._state, other._program = [], None
+        return other
 
     @torch.no_grad()
     def calibrate(
@@ -78,9 +107,8 @@ class ShiftMonitor(Transform):
                 ``env.rollout(limit, actor, break_when_any_done=False)`` gives. Each row's first
                 episode counts.
         """
-        keys = [key for signal in self.signals for key in signal.keys()]  # noqa: SIM118
         several = [rollouts] if isinstance(rollouts, TensorDictBase) else rollouts
-        episodes = Episodes.of(several, self._read, keys)
+        episodes = Episodes.of(several, self._read, self._keys)
         check_enough(len(episodes), false_alarm_rate)
         order = torch.randperm(len(episodes), generator=torch.Generator().manual_seed(0))
         fitting = order.to(episodes.lengths.device) < fitted_count(len(episodes))
@@ -95,7 +123,7 @@ class ShiftMonitor(Transform):
         fitted["signal_thresholds"] = conformal_threshold(peaks, false_alarm_rate)
         self.threshold = float(conformal_threshold(peaks.amax(1), false_alarm_rate))
         self.false_alarm_rate, self.horizon = false_alarm_rate, int(episodes.lengths.max())
-        self._fitted, self._state = fitted, []
+        self._fitted, self._state, self._program = fitted, [], None
         return self
 
     def _fit(self, episodes: Episodes) -> dict[str, Tensor]:
@@ -130,13 +158,20 @@ class ShiftMonitor(Transform):
 
     def _values(self, episodes: Episodes) -> Iterator[tuple[Tensor, list[Tensor]]]:
         memories = self._new_memories(len(episodes), episodes.steps["value"])
-        for running, step in episodes.in_time():
-            parts = []
-            for signal, memory in zip(self.signals, memories, strict=True):
-                own = memory[running]
-                parts.append(signal(step, own).float())
-                memory[running] = own
+        for time, (running, step) in enumerate(episodes.in_time()):
+            own = [memory[running] for memory in memories]
+            self._refresh(time, own)
+            parts = [
+                signal(step, one).float() for signal, one in zip(self.signals, own, strict=True)
+            ]
+            for memory, one in zip(memories, own, strict=True):
+                memory[running] = one
             yield running, parts
+
+    def _refresh(self, time: int, memories: Sequence[Tensor]) -> None:
+        for signal, memory in zip(self.signals, memories, strict=True):
+            if signal.period and time % signal.period == 0:
+                signal.refresh(memory)
 
     def _averages(
         self, episodes: Episodes, fitted: dict[str, Tensor]
@@ -146,14 +181,15 @@ class ShiftMonitor(Transform):
             averages[running] = moved = _averaged(averages[running], parts, fitted)
             yield running, moved
 
+    def _quantiles(self, state: TensorDictBase) -> Tensor:
+        if (quantiles := state.get("quantiles", None)) is not None:
+            return quantiles
+        if (actor := self._actor[0]) is None:
+            raise KeyError("the policy wrote no 'quantiles': give ShiftMonitor the actor")
+        return actor.quantiles(state, actor.risk_fractions(state))
+
     def _read(self, state: TensorDictBase, after: TensorDictBase) -> Step:
-        if state.ndim != 1:
-            state, after = state.reshape(-1), after.reshape(-1)
-        quantiles, action = state.get("quantiles", None), state.get("action")
-        if quantiles is None:
-            if (actor := self._actor[0]) is None:
-                raise KeyError("the policy wrote no 'quantiles': give ShiftMonitor the actor")
-            quantiles = actor.quantiles(state, actor.risk_fractions(state))
+        quantiles, action = self._quantiles(state), state.get("action")
         if action.ndim > 1:
             action = action.long().argmax(1) if action.shape[1] > 1 else action[:, 0]
         taken = pick_action(quantiles.detach(), action).float()
@@ -165,6 +201,7 @@ class ShiftMonitor(Transform):
         if not self._fitted:
             raise RuntimeError("calibrate the monitor, or load one, before using it")
         if self._fitted["mean"].device != device:
+            self._program = None
             for holder in (self._fitted, *map(vars, self.signals)):
                 holder.update({k: v.to(device) for k, v in holder.items() if isinstance(v, Tensor)})
         mean = self._fitted["mean"]
@@ -178,39 +215,63 @@ class ShiftMonitor(Transform):
             kept = (~chosen).view(-1).nonzero().view(-1)
             for new, old in zip(fresh, self._state, strict=True):
                 new[kept] = old[kept]
-        self._state = fresh
-        return self._write(
-            reset, fresh[1].new_zeros(reset.numel(), len(self.signals)), fresh[0], None
+        if chosen is None or chosen.all():
+            self._time = 0
+        self._state, calm = fresh, fresh[0]
+        scores, culprit = (
+            fresh[1].new_zeros(len(calm), len(self.signals)),
+            torch.full_like(calm, -1),
         )
+        return _write(reset, scores, culprit >= 0, culprit, calm)
 
     @torch.no_grad()
     def _step(self, tensordict: TensorDictBase, after: TensorDictBase) -> TensorDictBase:
-        step = self._read(tensordict, after)
-        calm, averages, *memories = self._state or self._start(len(step.action), step.action.device)
+        state, flat = (one if one.ndim == 1 else one.reshape(-1) for one in (tensordict, after))
+        carried = self._state or self._start(len(state), state["action"].device)
+        self._refresh(self._time, carried[2:])
+        self._time += 1
+        score = self._score_compiled if self._compiled else self._score
+        scores, alarm, culprit, calm, averages = score(state, flat, self.threshold, *carried)
+        self._state = [calm, averages, *carried[2:]]
+        return _write(after, scores, alarm, culprit, calm)
+
+    def _score(
+        self, state: TensorDictBase, after: TensorDictBase, threshold: Any, *carried: Tensor
+    ) -> Sequence[Tensor]:
+        step, (calm, averages, *memories) = self._read(state, after), carried
         parts = [
             signal(step, memory) for signal, memory in zip(self.signals, memories, strict=True)
         ]
         averages = _averaged(averages, parts, self._fitted)
         scores = _scores(averages, self._fitted)
         highest, culprit = scores.max(1, keepdim=True)
-        normal = highest <= self.threshold
-        calm = (calm + 1) * normal
-        self._state = [calm, averages, *memories]
-        return self._write(after, scores, calm, culprit.masked_fill(normal, -1))
+        normal = highest <= threshold
+        return scores, ~normal, culprit.masked_fill(normal, -1), (calm + 1) * normal, averages
 
-    def _write(
-        self, output: TensorDictBase, scores: Tensor, calm: Tensor, culprit: Tensor | None
-    ) -> TensorDictBase:
-        culprit = torch.full_like(calm, -1) if culprit is None else culprit
-        entries = {
-            "shift_scores": scores,
-            "shift_alarm": culprit >= 0,
-            "shift_signal": culprit,
-            "shift_calm": calm,
-        }
-        for key, value in entries.items():
-            output.set(key, value if output.ndim == 1 else value.view(*output.batch_size, -1))
-        return output
+    def _score_compiled(
+        self, state: TensorDictBase, after: TensorDictBase, threshold: float, *carried: Tensor
+    ) -> Sequence[Tensor]:
+        if self._program is None:
+            self._program = Compiled(self._score_tensors)
+            self._read_keys = [
+                [key for key in self._keys if one.get(key, None) is not None]
+                for one in (state, after)
+            ]
+        before, later = self._read_keys
+        entries = [
+            self._quantiles(state),
+            *map(state.get, ["action", *before]),
+            *map(after.get, later),
+        ]
+        return self._program(*entries, carried[1].new_full((), threshold), *carried)
+
+    def _score_tensors(self, *tensors: Tensor) -> Sequence[Tensor]:
+        rest, (before, later) = iter(tensors), self._read_keys
+        state, after = (
+            TensorDict({key: next(rest) for key in keys}, tensors[0].shape[:1])
+            for keys in (["quantiles", "action", *before], later)
+        )
+        return self._score(state, after, *rest)
 
     def transform_observation_spec(self, spec: Composite) -> Composite:
         column, device = (*spec.shape, 1), spec.device
@@ -267,6 +328,12 @@ class ShiftMonitor(Transform):
         for name in ("threshold", "false_alarm_rate", "horizon"):
             setattr(monitor, name, saved[name])
         return monitor
+
+
+def _write(output: TensorDictBase, *entries: Tensor) -> TensorDictBase:
+    for key, value in zip(_WRITTEN, entries, strict=True):
+        output.set(key, value if output.ndim == 1 else value.view(*output.batch_size, -1))
+    return output
 
 
 def _averaged(averages: Tensor, parts: list[Tensor], fitted: dict[str, Tensor]) -> Tensor:

@@ -33,6 +33,10 @@ class Signal:
     name: ClassVar[str]
     memory_size: ClassVar[int] = 0
     """Numbers that each environment keeps from one step to the next; zeros after a reset."""
+    period: ClassVar[int] = 0
+    """Steps between calls of :meth:`refresh`; 0 for none."""
+    compilable: ClassVar[bool] = False
+    """Whether a call is only torch operations, with no branch on a tensor's value."""
 
     def keys(self) -> list[NestedKey]:
         """The entries of ``step.state`` and ``step.after`` that the signal reads."""
@@ -45,12 +49,16 @@ class Signal:
         """``[B, C]``. It may write into ``memory``, which is ``[B, memory_size]``."""
         raise NotImplementedError
 
+    def refresh(self, memory: Tensor) -> None:
+        """Work on ``memory`` that is too slow for every step. It is never compiled."""
+
 
 @dataclass
 class Spread(Signal):
     """The poster's signal, on a log scale: the agent's outlook has changed."""
 
     name = "spread"
+    compilable = True
 
     def __call__(self, step: Step, memory: Tensor) -> Tensor:
         return step.spread.log()
@@ -66,6 +74,7 @@ class Surprise(Signal):
 
     gamma: float = 0.99
     name = "surprise"
+    compilable = True
     memory_size = 2
 
     def keys(self) -> list[NestedKey]:
@@ -93,6 +102,7 @@ class Residual(Signal):
     bias: Tensor = field(default_factory=lambda: torch.empty(0), repr=False)  # [actions * D]
     precision: Tensor = field(default_factory=lambda: torch.empty(0), repr=False)  # [D]
     name = "residual"
+    compilable = True
 
     def keys(self) -> list[NestedKey]:
         return self.observation_keys
