@@ -1,7 +1,7 @@
 """The schema of a training run. It checks every value, and imports nothing heavy."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
 from omegaconf import MISSING
@@ -12,6 +12,7 @@ from torchrl_rqiqn.envs.usv.settings import MAX_BOATS, Physics, SceneRules, Stag
 RISKS = ("mean", "cvar", "adaptive", "wang", "cpw")
 MAX_EPISODES = 100_000
 MAX_WIDTH = 8192
+_TRAINING_PHYSICS = tuple(one.name for one in fields(Physics) if one.name != "beams")
 
 
 @dataclass
@@ -34,10 +35,13 @@ class USVConfig(EnvConfig):
     evaluation_max_steps: int = 1000
     frames: int = 0  # frames of BoatFeatures; 0 feeds the raw observation to the paper's encoder
     navigator: bool = False  # add the located vortex and remembered obstacles to the frames
+    course: bool = False  # add where the boat is beside the line from its start to the goal
     mirror: bool = False  # mirror half of each batch
     sensor_noise: float = 0.0  # deviation, in metres and m/s
     sonar_dropout: float = 0.0  # the chance that a beam reports a miss
     physics: Physics = field(default_factory=Physics)
+    # Changes for training alone, unknown to the navigator: +env.training_physics.current=1.5
+    training_physics: dict[str, Any] = field(default_factory=dict)
     rules: SceneRules = field(default_factory=SceneRules)
     curriculum: list[Stage] = field(default_factory=list)
 
@@ -50,6 +54,13 @@ class USVConfig(EnvConfig):
         within(0, 1, sonar_dropout=self.sonar_dropout)
         if (self.mirror or self.navigator) and not self.frames:
             raise ValueError("env.mirror and env.navigator need env.frames above 0")
+        if self.course and not self.navigator:
+            raise ValueError("env.course needs env.navigator")
+        for name, value in self.training_physics.items():
+            one_of(_TRAINING_PHYSICS, **{"a key of env.training_physics": name})
+            if not isinstance(value, int | float):
+                raise ValueError(f"env.training_physics.{name} cannot be {value!r}")
+        replace(self.physics, **self.training_physics)  # checks the values
 
 
 @dataclass

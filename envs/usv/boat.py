@@ -94,10 +94,11 @@ def advance(
     outside, touching, collision = _contacts(
         torch.stack(track_x), torch.stack(track_y), world.obstacles, physics
     )
-    strayed = world.strayed | outside.any(0) | touching
+    off_map = outside.any(0)
+    strayed = world.strayed | off_map | touching
     left = outside[-1] & physics.boundary
     distance = _length(*(world.goal - pose[:2]).unbind())
-    collision = collision & ~left
+    collision = (touching if physics.strict_collisions else collision) & ~left
     success = (distance <= physics.goal_radius) & ~collision & ~left
     terminated = collision | success | left
     truncated = (world.steps + 1 >= max_steps) & ~terminated
@@ -106,6 +107,8 @@ def advance(
     reward = progress + physics.step_reward
     reward = reward + collision.to(reward.dtype) * physics.collision_reward
     reward = reward + success.to(reward.dtype) * physics.goal_reward
+    if physics.off_map_reward:
+        reward = reward + off_map.to(reward.dtype) * physics.off_map_reward
     world = World(pose, world.goal, world.vortices, world.obstacles, world.steps + 1, strayed)
     return world, {
         "observation": _observe(world, vx, vy, physics),

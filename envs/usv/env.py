@@ -12,6 +12,7 @@ from torchrl.data import Categorical, Composite, Unbounded
 from torchrl.envs import EnvBase
 
 from torchrl_rqiqn._checks import at_least, within
+from torchrl_rqiqn._compiled import options_for
 from torchrl_rqiqn.envs.usv.boat import ACTIONS, World, advance, first_observation
 from torchrl_rqiqn.envs.usv.pool import ScenePool
 from torchrl_rqiqn.envs.usv.scenes import Scenes
@@ -111,34 +112,45 @@ class USVEnv(EnvBase):
 
     def _reset(self, tensordict: TensorDictBase | None = None, **_: Any) -> TensorDictBase:
         chosen = None if tensordict is None else tensordict.get("_reset", None)
+        return TensorDict(self._restart(chosen), self.batch_size, self.device)
+
+    def maybe_reset(self, tensordict: TensorDictBase) -> TensorDictBase:
+        """Resets the boats that are done. A reset describes every boat, so it needs no merging."""
+        done = tensordict.get("done", None)
+        if done is not None and done.any():
+            for name, entry in self._restart(done).items():
+                tensordict.set(name, entry)
+        return tensordict
+
+    def _restart(self, chosen: Tensor | None) -> dict[str, Tensor]:
         if chosen is None or self._world is None:
-            self._world = World(*(part.contiguous() for part in self._new_scenes(self._every_boat)))
-            self._observation = first_observation(self._world, self.physics)
+            fresh, self._observation = self._new_scenes(self._every_boat)
+            self._world = World(*(part.contiguous() for part in fresh))
         else:
             index = chosen.view(-1).nonzero().view(-1)
-            fresh = self._new_scenes(index)
+            fresh, observation = self._new_scenes(index)
             self._world = self._world.put(index, fresh)
-            observation = first_observation(fresh, self.physics)
             self._observation = self._observation.index_copy(0, index, observation)
         names = OUTCOMES + ENDINGS
         flags = torch.zeros(len(names), *self.batch_size, 1, dtype=torch.bool, device=self.device)
         entries = dict(zip(names, flags.unbind(), strict=True))
         entries.update(observation=self._observation.clone(), pose=self._world.pose.T.contiguous())
-        return TensorDict(entries, self.batch_size, self.device)
+        return entries
 
     @property
     def _every_boat(self) -> Tensor:
         return torch.arange(self.batch_size[0], device=self.device)
 
-    def _new_scenes(self, index: Tensor) -> World:
-        if self._fixed is not None:
-            return self._fixed.take(index)
-        return self._pool.take(len(index), self.frames, self.physics)
+    def _new_scenes(self, index: Tensor) -> tuple[World, Tensor]:
+        if self._fixed is None:
+            return self._pool.take(len(index), self.frames, self.physics)
+        fresh = self._fixed.take(index)
+        return fresh, first_observation(fresh, self.physics)
 
     def _step(self, tensordict: TensorDictBase) -> TensorDictBase:
         action, moving = tensordict.get("action").reshape(-1), tensordict.get("_step", None)
         # On a GPU this check would stall every step.
-        if action.is_cpu and not 0 <= int(action.min()) <= int(action.max()) < ACTIONS:
+        if action.is_cpu and not all(0 <= int(end) < ACTIONS for end in action.aminmax()):
             raise ValueError(f"actions must be from 0 to {ACTIONS - 1}")
         if moving is None:
             self._world, entries = self._advance(
@@ -170,7 +182,10 @@ class USVEnv(EnvBase):
 
     def compile(self, **options: Any) -> USVEnv:
         """Runs the physics under ``torch.compile``. Resets stay eager: their sizes vary."""
-        self._advance = torch.compile(advance, **{"dynamic": False, "fullgraph": True, **options})
+        usual: dict[str, Any] = {"dynamic": False, "fullgraph": True}
+        if "mode" not in options:
+            usual["options"] = options_for(self.device)
+        self._advance = torch.compile(advance, **usual | options)
         return self
 
     def eager(self) -> USVEnv:

@@ -1,16 +1,19 @@
 """Fresh scenes for resets, drawn in bulk and following a curriculum."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import asdict, replace
 from typing import Any
 
 import torch
+from torch import Tensor
 
-from torchrl_rqiqn.envs.usv.boat import World
+from torchrl_rqiqn.envs.usv.boat import World, first_observation
 from torchrl_rqiqn.envs.usv.sampling import TorchSource, draw_scenes
 from torchrl_rqiqn.envs.usv.settings import Physics, SceneRules, Stage
 
 REFILL = 4096
+_BEAM_TESTS = 2**22
+"""The most that a refill's observations may need, unless more scenes are asked for at once."""
 
 
 class ScenePool:
@@ -47,27 +50,35 @@ class ScenePool:
     def seed(self, seed: int) -> None:
         self.generator.manual_seed(seed)
         self._unused: World | None = None
+        self._seen: tuple[Physics, Tensor] | None = None  # their first observations, under what
         self._stage = 0
         self._next_refill = 1
 
-    def take(self, count: int, frames: int, physics: Physics) -> World:
-        """``count`` new scenes of the stage that holds after ``frames`` steps."""
+    def take(self, count: int, frames: int, physics: Physics) -> tuple[World, Tensor]:
+        """``count`` new scenes of the stage after ``frames`` steps, and their observations."""
         stage = sum(start <= frames for start, _ in self.stages) - 1
         if self._unused is None or stage != self._stage or len(self._unused.steps) < count:
             # Refills grow, so that a user who reseeds at every reset does not pay for a full one.
             size = max(count, self._next_refill)
-            self._next_refill = min(8 * size, max(REFILL, 2 * count))
+            room = _BEAM_TESTS // (physics.beams * self.sizes[1])
+            self._next_refill = min(8 * size, max(REFILL, 2 * count), room)
             scenes = draw_scenes(size, TorchSource(self.generator), self.stages[stage][1], physics)
             self._unused = World.at_start(scenes, self.sizes, self.dtype, self.generator.device)
-            self._stage = stage
-        taken, self._unused = self._unused.take(slice(count)), self._unused.take(slice(count, None))
-        return taken
+            self._stage, self._seen = stage, None
+        if self._seen is None or self._seen[0] != physics:
+            self._seen = replace(physics), first_observation(self._unused, physics)
+        sizes = [count, len(self._unused.steps) - count]
+        taken, rest = zip(*(part.split_with_sizes(sizes, -1) for part in self._unused), strict=True)
+        observations, later = self._seen[1].split_with_sizes(sizes)
+        self._unused, self._seen = World(*rest), (self._seen[0], later)
+        return World(*taken), observations
 
     def state_dict(self) -> dict[str, Any]:
         return {
             "generator": self.generator.get_state(),
             "device": self.generator.device.type,
             "unused": self._unused and list(self._unused),
+            "seen": self._seen and (asdict(self._seen[0]), self._seen[1]),
             "stage": self._stage,
             "next_refill": self._next_refill,
         }
@@ -80,4 +91,6 @@ class ScenePool:
             # Generators of different devices share no state: go on with a stream derived from it.
             self.generator.manual_seed(hash(tuple(state["generator"].tolist())) % 2**62)
         self._unused = state["unused"] and World(*(part.to(device) for part in state["unused"]))
+        seen = state.get("seen")
+        self._seen = seen and (Physics(**seen[0]), seen[1].to(device))
         self._stage, self._next_refill = state["stage"], state["next_refill"]

@@ -31,8 +31,10 @@ class Physics:
     step_reward: float = -1.0
     collision_reward: float = -50.0
     goal_reward: float = 100.0
+    off_map_reward: float = 0.0  # for each action that is outside the map at any substep
     map_size: float = 50.0
     boundary: bool = False  # leaving the map ends the episode
+    strict_collisions: bool = False  # touching any obstacle at any substep is a collision
 
     def __post_init__(self) -> None:
         positive(dt=self.dt, max_speed=self.max_speed, core_radius=self.core_radius)
@@ -42,7 +44,9 @@ class Physics:
         within(1, 360, beams=self.beams)
         within(0, 2 * math.pi, sonar_angle=self.sonar_angle)
         within(-1e6, 1e6, step_reward=self.step_reward, goal_reward=self.goal_reward)
-        within(-1e6, 1e6, collision_reward=self.collision_reward)
+        within(
+            -1e6, 1e6, collision_reward=self.collision_reward, off_map_reward=self.off_map_reward
+        )
 
 
 @dataclass

@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import accumulate
+from typing import Self
 
 import torch
 from tensordict import TensorDictBase
@@ -12,7 +14,7 @@ from torchrl.envs import Transform
 from torchrl_rqiqn._checks import at_least, within
 from torchrl_rqiqn._compiled import Compiled
 from torchrl_rqiqn.envs.usv.boat import controls
-from torchrl_rqiqn.envs.usv.navigation import Navigator
+from torchrl_rqiqn.envs.usv.navigation import Course, Navigator
 from torchrl_rqiqn.envs.usv.settings import Physics
 from torchrl_rqiqn.envs.usv.sonar import hit_ranges
 
@@ -40,7 +42,7 @@ class _Derived(Transform):
 
 
 class BoatFeatures(_Derived):
-    """Writes ``"features"`` ``[B, size]``: the last frames, oldest first, then the navigator's.
+    """Writes ``"features"`` ``[B, size]``: the last frames, oldest first, then what is worked out.
 
     A frame is the velocity, the goal's direction and distance, the last action, and two measures
     of each sonar hit's nearness, all of about unit size. What has to be remembered travels in the
@@ -48,17 +50,26 @@ class BoatFeatures(_Derived):
 
     Args:
         navigate_at: the environment's ``substeps``, to add what a :class:`Navigator` works out.
+        course: with the navigator, also add the boat's place beside its :class:`Course`.
     """
 
     def __init__(
-        self, frames: int = 3, physics: Physics | None = None, navigate_at: int | None = None
+        self,
+        frames: int = 3,
+        physics: Physics | None = None,
+        navigate_at: int | None = None,
+        course: bool = False,
     ) -> None:
         within(1, 64, frames=frames)
         # A copy: the boat knows the physics that it was built for, not what changes later.
         physics = replace(physics or Physics())
         self.frames, self.frame_size = frames, _MOTION + 2 * physics.beams
         self.navigator = None if navigate_at is None else Navigator(physics, navigate_at)
-        self.size = frames * self.frame_size + (Navigator.size if self.navigator else 0)
+        if course and navigate_at is None:
+            raise ValueError("course needs navigate_at")
+        self.course = Course(physics, navigate_at) if course and navigate_at else None
+        self._workers = [part for part in (self.course, self.navigator) if part is not None]
+        self.size = frames * self.frame_size + sum(part.size for part in self._workers)
         memory = {"boat_memory": Navigator.memory_size} if self.navigator else {}
         super().__init__({"features": self.size, **memory})
         self.state_size = sum(self.sizes.values())
@@ -83,13 +94,15 @@ class BoatFeatures(_Derived):
     def begin(self, observation: Tensor) -> Tensor:
         """The state ``[B, state_size]``, features first, at an episode's first observation."""
         coast = torch.full_like(observation[:, 0], COAST, dtype=torch.int64)
-        worked_out = [self.navigator.begin(observation)] if self.navigator else []
+        worked_out = [part.begin(observation) for part in self._workers]
         return torch.cat([self.frame(observation, coast)] * self.frames + worked_out, 1)
 
     def extend(self, state: Tensor, action: Tensor, observation: Tensor) -> Tensor:
         """The state after ``action`` has led to ``observation``."""
-        parts = [state[:, self.frame_size : self.frames * self.frame_size]]
-        parts.append(self.frame(observation, action))
+        history = self.frames * self.frame_size
+        parts = [state[:, self.frame_size : history], self.frame(observation, action)]
+        if self.course:
+            parts.append(self.course.extend(state[:, history:], action, observation))
         if self.navigator:
             parts.append(self.navigator.extend(state[:, self.size :], action, observation))
         return torch.cat(parts, 1)
@@ -100,13 +113,15 @@ class BoatFeatures(_Derived):
         sign = torch.ones(self.frame_size)
         sign[[1, 3, 6]] = -1  # sideways velocity, the goal's side, the rudder
         parts = [(torch.cat([torch.arange(_MOTION), sonar]), sign)] * self.frames
-        parts += [self.navigator.mirror()] if self.navigator else []
-        orders = [order + index * self.frame_size for index, (order, _) in enumerate(parts)]
+        parts += [part.mirror() for part in self._workers]
+        starts = accumulate((len(order) for order, _ in parts), initial=0)
+        orders = [order + start for (order, _), start in zip(parts, starts, strict=False)]
         return torch.cat(orders), torch.cat([sign for _, sign in parts])
 
-    def compile(self, **_: object) -> None:
+    def compile(self) -> Self:
         """Compiles the features, once for each number of boats."""
         self._entries = Compiled(self._entries)  # type: ignore[assignment]
+        return self
 
     def _entries(self, observation: Tensor, *earlier: Tensor) -> Sequence[Tensor]:
         """``earlier`` is the last action and the last entries, or nothing at a reset."""

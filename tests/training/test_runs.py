@@ -18,7 +18,6 @@ from torchrl_rqiqn.configs.parsing import train_config
 from torchrl_rqiqn.configs.schema import OptimizerConfig
 from torchrl_rqiqn.envs.usv import USVEnv, random_scenes
 from torchrl_rqiqn.tasks import Split, make_task
-from torchrl_rqiqn.training.compiling import OPTIONS
 from torchrl_rqiqn.training.descent import Descent
 from torchrl_rqiqn.training.evaluation import calibration
 from torchrl_rqiqn.training.folder import RunFolder
@@ -254,7 +253,7 @@ def test_the_boat_learns_to_steer(tmp_path, no_pictures):
 @pytest.mark.skipif(shutil.which("g++") is None, reason="no C++ compiler")
 def test_compiled_equals_eager_with_fresh_randomness():
     envs = [USVEnv(8, seed=0, substeps=2) for _ in range(2)]
-    envs[1].compile(options=OPTIONS)
+    envs[1].compile()
     action = torch.randint(9, (8,))
     eager, compiled = (env.step(env.reset().set("action", action)) for env in envs)
     torch.testing.assert_close(compiled.to_dict(), eager.to_dict(), atol=1e-4, rtol=1e-5)
@@ -262,7 +261,7 @@ def test_compiled_equals_eager_with_fresh_randomness():
     network = rq.ValueNetwork(torch.nn.Linear(26, 8), rq.ImplicitQuantileHead(8, 9, []))
     actor = rq.QuantileActor(network, Categorical(9), fractions=4)
     loss = rq.RQIQNLoss(actor, radius=rq.RadiusSchedule.over(10))
-    rq_compile = partial(torch.compile, fullgraph=True, options=OPTIONS)
+    rq_compile = partial(torch.compile, fullgraph=True, options={"fallback_random": True})
     fast, results = rq_compile(loss), []
     for objective, frames in [(loss, 0), (fast, 0), (loss, 5), (fast, 5)]:
         loss.set_frames(frames)

@@ -26,13 +26,14 @@ from torchrl_rqiqn.envs.usv.transforms import (
     SonarRiskLevel,
 )
 from torchrl_rqiqn.modules import mlp
-from torchrl_rqiqn.monitor import Signal, SonarGaps, VortexStrength
+from torchrl_rqiqn.monitor import Signal, SonarGaps, VortexSurvey
 
 from .base import Parameter, Split, Task, transform_parameter
 from .episodes import at_end, play, returns_to_go
 
 REPORTED_DISCOUNT = 0.99
 TABLE_1_EPISODES = 500
+_AS_TRAINED = (Split.TRAINING, Split.CALIBRATION)
 
 
 class PaperEncoder(nn.Module):
@@ -76,16 +77,17 @@ class USVTask(Task):
         return settings.max_steps if split == Split.TRAINING else settings.evaluation_max_steps
 
     def substeps(self, split: Split) -> int:
-        as_trained = split in (Split.TRAINING, Split.CALIBRATION)
-        return self.env_config.substeps if as_trained else self.env_config.evaluation_substeps
+        settings = self.env_config
+        return settings.substeps if split in _AS_TRAINED else settings.evaluation_substeps
 
     def base_env(self, split: Split, episodes: range, seed: int, device: torch.device) -> EnvBase:
         settings = self.env_config
+        changes = settings.training_physics if split in _AS_TRAINED else {}
         make = partial(
             USVEnv,
             substeps=self.substeps(split),
             max_steps=self.time_limit(split),
-            physics=replace(settings.physics),
+            physics=replace(settings.physics, **changes),
             device=device,
             seed=seed,
         )
@@ -104,7 +106,7 @@ class USVTask(Task):
         settings = self.env_config
         navigate_at = self.substeps(split) if settings.navigator else None
         return (
-            BoatFeatures(settings.frames, settings.physics, navigate_at)
+            BoatFeatures(settings.frames, settings.physics, navigate_at, settings.course)
             if settings.frames
             else None
         )
@@ -187,7 +189,7 @@ class USVTask(Task):
         return ["observation"]
 
     def signals(self) -> list[Signal]:
-        vortices = VortexStrength(self.substeps(Split.TEST), asdict(self.env_config.physics))
+        vortices = VortexSurvey(self.substeps(Split.TEST), asdict(self.env_config.physics))
         return [*super().signals(), vortices, SonarGaps()]
 
     def viewer(self, axes: Axes) -> Callable[[TensorDictBase], list[Artist]]:

@@ -7,7 +7,7 @@ from tensordict.nn import TensorDictModuleBase
 from torch import Tensor
 from torchrl.envs import EnvBase, ExplorationType, exploration_type
 
-from torchrl_rqiqn._compiled import OPTIONS, Compiled, has_compiler
+from torchrl_rqiqn._compiled import Compiled, has_compiler
 from torchrl_rqiqn.configs.schema import TrainConfig
 from torchrl_rqiqn.envs.usv.env import USVEnv
 from torchrl_rqiqn.envs.usv.transforms import BoatFeatures
@@ -26,7 +26,7 @@ def should_compile(config: TrainConfig, on_cpu: bool) -> bool:
 def compile_environment(env: EnvBase) -> None:
     for part in env.modules():
         if isinstance(part, USVEnv | BoatFeatures):
-            part.compile(options=OPTIONS)
+            part.compile()
 
 
 class CompiledPolicy(TensorDictModuleBase):
