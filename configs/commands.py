@@ -30,8 +30,9 @@ class PolicyConfig:
 
 @dataclass
 class EvaluateConfig(PolicyConfig):
-    """Evaluates a run's policy and prints a table."""
+    """Evaluates a run's policy, or the pretrained boat, and prints a table."""
 
+    run_dir: str | None = None  # type: ignore[assignment]  # null: the pretrained boat
     scenes: str | None = None
     episodes: int | None = None
     calibration_episodes: int | None = None

@@ -4,6 +4,7 @@ Words choose the cases whose names contain them. Results go to docs/results/benc
 the table in docs/speed.md. Run it on a quiet machine. The peers install into .venv-peers.
 """
 
+import itertools
 import json
 import os
 import re
@@ -39,16 +40,15 @@ class Case:
 def cases() -> list[Case]:
     found = []
     for label, function, peer in (("QR-DQN", "train_qrdqn", SB3), ("IQN", "train_iqn", TIANSHOU)):
-        for envs, batch, frames in ((1, 64, 6400), (16, 64, 12_800), (16, 640, 3840)):
+        for envs, batch, frames in ((1, 64, 6400), (16, 64, 12_800), (16, 640, 3200)):
             name = f"Train CartPole {label}, {envs} env, batch {batch}"
             sizes = {"envs": envs, "batch": batch, "frames": frames}
             repeats = 2 if (envs, batch) == (16, 64) else 1
             found.append(Case(name, "steps/s", function, sizes, peer, repeats=repeats))
-        for batch in (1, 1024):
-            acting = function.replace("train", "act")
-            found.append(
-                Case(f"Act {label}, batch {batch:,}", "actions/s", acting, {"batch": batch}, peer)
-            )
+        for batch, compiled in itertools.product((1, 1024), (False, True)):
+            name = f"Act {label}, batch {batch:,}{', compiled' * compiled}"
+            sizes = {"batch": batch, "compile": compiled}
+            found.append(Case(name, "actions/s", function.replace("train", "act"), sizes, peer))
     found.append(Case("Atari IQN update, N = N' = 8", "updates/s", "atari_update", {}, TIANSHOU))
     for batch, count in ((64, 32), (640, 100)):
         sizes = {"batch": batch, "quantiles": count}
@@ -60,8 +60,17 @@ def cases() -> list[Case]:
     found.append(
         Case("Frame replay of 1M steps, sample of 32", "calls/s", "frame_storage", {"steps": 10**6})
     )
-    paper = {"overrides": "experiment=usv_paper schedule.warmup=2000", "frames": 19_200}
-    found.append(Case("Train usv_paper", "steps/s", "training", paper, stated=277))
+    for variant, overrides in (
+        ("", ""),
+        (", fractions for each sample", "agent.shared_fractions=false"),
+        (", K more for the next action", "agent.reuse_targets=false"),
+    ):
+        paper = {
+            "overrides": f"experiment=usv_paper schedule.warmup=2000 {overrides}",
+            "frames": 25_600,
+        }
+        found.append(Case(f"Train usv_paper{variant}", "steps/s", "training", paper, stated=277))
+    found.append(Case("Train usv", "steps/s", "training", {"overrides": "", "frames": 204_800}))
     protocol = "experiment=atari device=cpu schedule.warmup=16 env.max_steps=20"
     found.append(
         Case(
@@ -72,20 +81,21 @@ def cases() -> list[Case]:
         )
     )
     for count, compiled in [(1, False), (64, False), (1024, False), (1024, True), (16_384, True)]:
-        name = f"USVEnv, {count:,} boats{', compiled' * compiled}"
+        name = f"USVEnv, {count:,} boat{'s' * (count > 1)}{', compiled' * compiled}"
         found.append(
             Case(name, "steps/s", "boats", {"count": count, "compile": compiled}, stated=304)
         )
-    for experiment, batch in (("usv", 1), ("usv", 64), ("usv", 1024), ("cartpole", 1024)):
-        sizes = {"experiment": experiment, "batch": batch}
-        name, policy = f"Monitor, {experiment}, batch {batch:,}", {**sizes, "watched": False}
-        found.append(Case(name, "steps/s", "monitor", {**sizes, "watched": True}, against=policy))
-    quick = "train experiment=usv_quick run_dir=run"
+    for experiment, batch, part in itertools.product(
+        ("usv", "cartpole"), (1, 64, 1024), ("eager", "compiled")
+    ):
+        sizes = {"experiment": experiment, "batch": batch, "part": part}
+        name = f"Monitor, {experiment}, batch {batch:,}, {part}"
+        found.append(Case(name, "steps/s", "monitor", sizes, against={**sizes, "part": "policy"}))
     for name, arguments in (
         ("rqiqn --help", {"arguments": "--help", "repeats": 5}),
         ("rqiqn train, a mistyped key", {"arguments": "train sed=1", "repeats": 5}),
-        ("rqiqn train experiment=usv_quick", {"arguments": quick}),
-        ("rqiqn evaluate, 500 scenes", {"arguments": "evaluate run_dir=run", "after": quick}),
+        ("rqiqn train experiment=usv_quick", {"arguments": "train experiment=usv_quick"}),
+        ("rqiqn evaluate, 500 scenes", {"arguments": "evaluate"}),
     ):
         found.append(Case(name, "s", "command", arguments))
     return found
@@ -142,7 +152,8 @@ def install_peers() -> None:
 def main(words: list[str]) -> None:
     if not list(PEERS.glob("lib/*/site-packages/tianshou")):
         install_peers()
-    results = json.loads(RESULTS.read_text()) if RESULTS.exists() else {}
+    stored = json.loads(RESULTS.read_text()) if RESULTS.exists() else {}
+    results = {case.name: stored[case.name] for case in cases() if case.name in stored}
     # An empty cache, so that compile times are a new user's.
     with tempfile.TemporaryDirectory() as cache:
         for case in cases():

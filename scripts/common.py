@@ -1,6 +1,7 @@
 """What the reproduction scripts share: runs that are trained once, and where results go."""
 
 import json
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -22,18 +23,33 @@ def trained(
     return rq.train([*names, *overrides])
 
 
+def results(name: str) -> dict[str, Any]:
+    file = DOCS / "results" / f"{name}.json"
+    return json.loads(file.read_text()) if file.exists() else {}
+
+
 def recorded(name: str, key: str, measure: Callable[[], Any]) -> Any:
     """The entry of ``docs/results/NAME.json``, measured and added if it is not there yet."""
-    file = DOCS / "results" / f"{name}.json"
-
-    def read() -> dict[str, Any]:
-        return json.loads(file.read_text()) if file.exists() else {}
-
-    if key not in read():
+    if key not in results(name):
         value = json.loads(json.dumps(measure()), parse_float=lambda text: round(float(text), 4))
-        lines = [
-            f"{json.dumps(k)}: {json.dumps(v)}" for k, v in sorted({**read(), key: value}.items())
-        ]
-        file.parent.mkdir(exist_ok=True)
-        file.write_text("{\n" + ",\n".join(lines) + "\n}\n")
-    return read()[key]
+        entries = sorted({**results(name), key: value}.items())
+        lines = [f"{json.dumps(k)}: {json.dumps(v)}" for k, v in entries]
+        (DOCS / "results" / f"{name}.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")
+    return results(name)[key]
+
+
+def with_tables(text: str, tables: dict[str, str]) -> str:
+    """``text`` with each table below its line ``<!-- NAME -->``."""
+    return re.sub(
+        r"(?m)^<!-- (\w+) -->\n(\|.*\n)*",
+        lambda found: (
+            f"<!-- {found[1]} -->\n{tables[found[1]]}\n" if found[1] in tables else found[0]
+        ),
+        text,
+    )
+
+
+def publish(page: str, tables: dict[str, str]) -> None:
+    """Rewrites those tables in ``docs/PAGE.md``."""
+    file = DOCS / f"{page}.md"
+    file.write_text(with_tables(file.read_text(), tables))

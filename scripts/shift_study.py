@@ -4,12 +4,13 @@ Each agent's results are kept in docs/results/, and those that are there are not
 """
 
 import sys
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
-from common import DOCS, recorded, trained
+from common import DOCS, publish, recorded, trained
 from tensordict import TensorDictBase
 
 import torchrl_rqiqn as rq
@@ -30,23 +31,17 @@ NOISY_SHIFTS = {
 BOAT_SHIFTS = {
     "current": (1.5, 2),
     "turn_rate": (0.9 * np.pi / 6, 0.5 * np.pi / 6),
-    "drag": (0.25, 0.4),
+    "drag": (0.22, 0.4),
     "sonar_dropout": (0.1, 0.5),
     "sensor_noise": (0.05,),
     "actuator_noise": (0.1,),
 }
 RESPONDED_TO = (("current", 1.5), ("turn_rate", 0.5 * np.pi / 6))
-ROUGH_WATER = (
-    *("env.physics.current=1.5", f"env.physics.turn_rate={0.5 * np.pi / 6}", "env.navigator=false"),
-    *(
-        "env.frames=1",
-        "env.physics.collision_reward=-200",
-        "network.scale=50",
-        "total_frames=1_000_000",
-    ),
-    "evaluation.episodes=6",
+"""There is a fallback for each of these."""
+CAUTIOUS = (
+    *("+env.training_physics.collision_reward=-400", "network.scale=60", "evaluation.risk=mean"),
+    *("evaluation.validations=0", "evaluation.episodes=6", "evaluation.calibration_episodes=0"),
 )
-"""The fallback's training: both of those shifts at once, and four times the cost of a collision."""
 
 
 def settled_cartpole(seed: int) -> dict[str, Any]:
@@ -109,18 +104,35 @@ def noisy(seed: int) -> dict[str, Any]:
     return {"detection": found}
 
 
+def fallbacks(monitor: rq.ShiftMonitor) -> Callable[[TensorDictBase], TensorDictBase]:
+    """Cautious agents trained in each shift. The residual's score says which one is needed."""
+    for_current, for_rudder = (
+        rq.load_policy(
+            trained(
+                "usv",
+                "rqiqn",
+                100,
+                *CAUTIOUS,
+                f"+env.training_physics.{name}={value}",
+                tag=f"-{name}",
+            )["run_dir"]
+        )
+        for name, value in RESPONDED_TO
+    )
+    column = monitor.names.index("residual")
+
+    def act(rows: TensorDictBase) -> TensorDictBase:
+        moves_oddly = rows["shift_scores"][:, column] > monitor.threshold
+        actions = (policy(rows)["action"] for policy in (for_rudder, for_current))
+        return rows.set("action", torch.where(moves_oddly, *actions))
+
+    return act
+
+
 def boat(seed: int) -> dict[str, Any]:
     study = calibrated(trained("usv", "rqiqn", seed))
     found, outcomes = false_alarms(study), {}
-    rough = rq.load_policy(trained("usv_quick", "rqiqn", 0, *ROUGH_WATER, tag="-rough")["run_dir"])
-
-    def fallback(rows: TensorDictBase) -> TensorDictBase:
-        # It reads the newest frame alone: the navigator's features assume the usual physics.
-        features = study.task.features()
-        frames = rows["features"][:, : features.frames * features.frame_size]
-        return rough(rows.set("features", frames[:, -features.frame_size :]))
-
-    responses = [{"risk": rq.CVaR(0.25)}, {"fallback": fallback}]
+    responses = [{"risk": rq.CVaR(0.25)}, {"fallback": fallbacks(study.monitor)}]
     guarded = [rq.ShiftResponse(study.actor, calm_steps=None, **one) for one in responses]
     for name, values in BOAT_SHIFTS.items():
         for value in values:
@@ -187,13 +199,11 @@ def main(name: str = "cartpole", *chosen: str) -> None:
     study = {"cartpole": cartpole, "noisy": noisy, "boat": boat}[name]
     numbers = [int(seed) for seed in chosen] or range(5)
     seeds = [recorded(f"shift_{name}", str(seed), partial(study, seed)) for seed in numbers]
-    for key, make in (
-        ("poster", poster_table),
-        ("detection", detection_table),
-        ("fallback", fallback_table),
-    ):
-        if key in seeds[0]:
-            print(make(seeds), end="\n\n")
+    makers = {"poster": poster_table, "detection": detection_table, "fallback": fallback_table}
+    tables = {f"{name}_{key}": make(seeds) for key, make in makers.items() if key in seeds[0]}
+    print(*tables.values(), sep="\n\n")
+    if not chosen:
+        publish("monitor", tables)
 
 
 if __name__ == "__main__":

@@ -14,13 +14,23 @@ from torchrl.modules import QValueActor
 from torchrl.objectives import HardUpdate
 
 import torchrl_rqiqn as rq
+from torchrl_rqiqn._compiled import has_compiler
 from torchrl_rqiqn.modules import ValueHead
 
 ROOT = Path(__file__).parents[1]
 SHARED = ROOT.parent / "shared"
 RQIQN = str(Path(sys.executable).with_name("rqiqn"))
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")
+needs_compiler = pytest.mark.skipif(not has_compiler(), reason="no C++ compiler")
 
+OPEN_WATER = {
+    "start": [10, 10],
+    "goal": [40, 10],
+    "heading": 0,
+    "speed": 0,
+    "vortices": [],
+    "obstacles": [],
+}
 TINY = {
     "total_frames": 320,
     "progress": "false",

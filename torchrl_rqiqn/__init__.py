@@ -9,6 +9,7 @@ __getattr__, __all__ = lazy_exports(
         "modules": [
             "CategoricalActor",
             "CategoricalHead",
+            "CompiledPolicy",
             "EpsilonGreedy",
             "FixedQuantileHead",
             "GridFractions",
@@ -34,6 +35,13 @@ __getattr__, __all__ = lazy_exports(
         "envs.gym_batch": ["GymBatch"],
         "tasks.episodes": ["play"],
         "monitor": ["ShiftMonitor", "ShiftResponse"],
-        "training.api": ["evaluate", "load_policy", "load_run", "resume", "train"],
+        "training.api": [
+            "evaluate",
+            "load_policy",
+            "load_run",
+            "pretrained_boat",
+            "resume",
+            "train",
+        ],
     },
 )

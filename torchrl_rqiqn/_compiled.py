@@ -7,7 +7,9 @@ long, and each call then checks so many assumptions that a small network gains l
 import os
 import shutil
 import sys
+import sysconfig
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -31,11 +33,16 @@ def options_for(device: torch.device) -> dict[str, Any]:
 
 
 def has_compiler() -> bool:
-    """Whether there is a C++ compiler. If not, it says so."""
+    """Whether there is a C++ compiler, and Python's headers for it. If not, it says so."""
     compiler = os.environ.get("CXX", "clang++" if sys.platform == "darwin" else "g++")
     if shutil.which(compiler) is None:
-        print(f"There is no C++ compiler ({compiler}), so nothing is compiled.", file=sys.stderr)
-    return shutil.which(compiler) is not None
+        missing = f"C++ compiler ({compiler})"
+    elif not Path(sysconfig.get_path("include"), "Python.h").exists():
+        missing = "Python.h (python3-dev)"
+    else:
+        return True
+    print(f"There is no {missing}, so nothing is compiled.", file=sys.stderr)
+    return False
 
 
 class Compiled:

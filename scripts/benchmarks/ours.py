@@ -1,5 +1,6 @@
 """This library's side of each case, through the interfaces that users call."""
 
+import itertools
 import resource
 import statistics
 import subprocess
@@ -23,7 +24,9 @@ from torchrl_rqiqn.functional import quantile_regression_loss
 from torchrl_rqiqn.modules import mlp
 from torchrl_rqiqn.tasks import Split, make_task
 from torchrl_rqiqn.training.agents import build_actor
+from torchrl_rqiqn.training.api import isolated
 from torchrl_rqiqn.training.folder import RunFolder
+from torchrl_rqiqn.training.loop import Run
 from torchrl_rqiqn.training.report import read_curve
 
 NO_EVALUATION = "evaluation.validations=0 evaluation.episodes=1 evaluation.calibration_episodes=0"
@@ -58,12 +61,16 @@ def train_iqn(envs: int, frames: int, batch: int = 64, compile: bool = True) -> 
 
 
 def atari_update() -> dict[str, float]:
-    """Updates a second in a whole run, so acting and the emulator count against us."""
+    """A sample from the replay and an update on it, as the peer's ``update`` does."""
     network = "env.same_padding=false agent.shared_fractions=true agent.reuse_targets=true"
     fractions = "agent.fractions=8 agent.target_fractions=8 agent.acting_fractions=8"
-    short = "schedule.warmup=64 schedule.collect=16 env.num_envs=16 env.max_steps=50 device=cpu"
-    figures = training(f"experiment=atari agent=iqn {network} {fractions} {short}", 480, False)
-    return {"rate": figures["rate"] / 4}
+    short = "schedule.warmup=0 schedule.collect=512 env.num_envs=16 replay.capacity=1000 device=cpu"
+    config = train_config(f"experiment=atari agent=iqn {network} {fractions} {short}".split())
+    with isolated(config):
+        run = Run(make_task(config), RunFolder("unused"))
+        run.learner.remember(next(iter(run.collector)))
+        frames = itertools.count(4, 4)
+        return rate(lambda: run.learner.learn(next(frames)), seconds=4)
 
 
 def loss(batch: int, quantiles: int) -> dict[str, float]:
@@ -77,8 +84,9 @@ def loss(batch: int, quantiles: int) -> dict[str, float]:
 
 
 @torch.no_grad()
-def _act(head: Any, batch: int) -> dict[str, float]:
+def _act(head: Any, batch: int, compile: bool = False) -> dict[str, float]:
     actor = rq.QuantileActor(rq.ValueNetwork(mlp(4, [128, 128]), head), Categorical(2))
+    actor = rq.CompiledPolicy(actor) if compile else actor
     observation = torch.rand(batch, 4)
     return rate(lambda: actor(TensorDict(observation=observation, batch_size=[batch])), batch)
 
@@ -140,28 +148,36 @@ def boats(count: int, compile: bool) -> dict[str, float]:
 
 
 @torch.no_grad()
-def monitor(experiment: str, batch: int, watched: bool) -> dict[str, float]:
-    """Steps of the policy alone, or of the monitor alone."""
-    config = train_config([f"experiment={experiment}", "network.scale=1"])
-    task = make_task(config)
-    actor = build_actor(config, task, evaluation=True).eval()
-    normal = task.env(Split.MONITOR, range(40)).rollout(10, actor, break_when_any_done=False)
+def monitor(experiment: str, batch: int, part: str) -> dict[str, float]:
+    """Steps of the policy alone, or of the monitor alone, over 72 recorded steps from a reset."""
+    if experiment == "usv":
+        task, actor = rq.load_run(rq.pretrained_boat())
+    else:
+        task = make_task(train_config([f"experiment={experiment}", "network.scale=1"]))
+        actor = build_actor(task.config, task, evaluation=True).eval()
+    normal, watched = (
+        task.env(Split.MONITOR, range(count)).rollout(72, actor, break_when_any_done=False)
+        for count in (40, batch)
+    )
     transform = rq.ShiftMonitor(task.signals()).calibrate(normal)
-    env = task.env(Split.MONITOR, range(batch))
-    step = env.step(actor(env.reset()))
-    after = step.pop("next")
-    return rate((lambda: transform._step(step, after)) if watched else (lambda: actor(step)), batch)
+    steps = [(step.pop("next"), step) for step in (one.clone() for one in watched.unbind(1))]
+    if part == "compiled":
+        transform.compile()
+
+    def episode() -> None:
+        if part != "policy":
+            transform._reset(None, steps[0][1])
+        for after, step in steps:
+            actor(step) if part == "policy" else transform._step(step, after)
+
+    return rate(episode, batch * len(steps))
 
 
-def command(arguments: str, repeats: int = 1, after: str = "") -> dict[str, float]:
+def command(arguments: str, repeats: int = 1) -> dict[str, float]:
     """The wall time of the installed command, as runs a second."""
     program, seconds = str(Path(sys.executable).with_name("rqiqn")), []
     for _ in range(repeats):
         with tempfile.TemporaryDirectory() as folder:
-            if after:
-                subprocess.run(
-                    [program, *after.split()], cwd=folder, capture_output=True, check=True
-                )
             start = time.perf_counter()
             done = subprocess.run(
                 [program, *arguments.split()], cwd=folder, capture_output=True, text=True

@@ -107,13 +107,13 @@ def loss(batch: int, quantiles: int) -> dict[str, float]:
     return rate(lambda: quantile_huber_loss(prediction, target).backward())
 
 
-def act_qrdqn(batch: int) -> dict[str, float]:
+def act_qrdqn(batch: int, **_: Any) -> dict[str, float]:
     model, observation = _qrdqn(1), np.random.default_rng(0).random((batch, 4), np.float32)
     return rate(lambda: model.predict(observation, deterministic=True), batch)
 
 
 @torch.no_grad()
-def act_iqn(batch: int) -> dict[str, float]:
+def act_iqn(batch: int, **_: Any) -> dict[str, float]:
     from tianshou.data import Batch
 
     policy, observation = _cartpole_iqn().policy.eval(), torch.rand(batch, 4).numpy()

@@ -46,6 +46,9 @@ def call(monkeypatch, tmp_path, capsys):
         ("train agent.p=3", "bounded=false"),
         ("train agent=dqn agent.risk=cvar", "DQN learns no distribution"),
         ("train env.physics.drag=-1", "drag"),
+        ("train +env.training_physics.drag=-1", "drag"),
+        ("train +env.training_physics.beams=3", "training_physics"),
+        ("train +env.training_physics.drag=high", "drag"),
         ("train env.num_envs=10000000", "num_envs"),
         ("train env.rules.obstacles=100000", "obstacles"),
         ("train agent.fractions=100000", "fractions"),
@@ -56,7 +59,7 @@ def call(monkeypatch, tmp_path, capsys):
         ("train experiment=gym", "env.id is required"),
         ("train experiment=gym env.id=Nothing-v0", "Nothing"),
         ("train experiment=gym env.id=Pendulum-v1", "QuantileCritic"),
-        ("evaluate", "run_dir is required"),
+        ("resume", "run_dir is required"),
         ("evaluate run_dir=absent", "not a run folder"),
         ("evaluate run_dir=x risk=cvar risk_level=2", "risk_level"),
         ("resume run_dir=absent", "not a run folder"),
@@ -70,6 +73,10 @@ def test_a_mistake_is_one_line_and_writes_nothing(arguments, cause, call, tmp_pa
     assert cause in message
     assert "\n" not in message
     assert not list(tmp_path.iterdir())
+
+
+def test_evaluate_shows_the_pretrained_boat_when_given_no_run(call):
+    assert "| success " in call("evaluate", "episodes=2", "calibration_episodes=0")
 
 
 @pytest.mark.parametrize("arguments", ["--help", "train --help", "train sed=1"])

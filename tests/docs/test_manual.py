@@ -8,6 +8,7 @@ import runpy
 import shlex
 import sys
 
+import numpy as np
 import pytest
 
 import torchrl_rqiqn as rq
@@ -81,6 +82,26 @@ def test_the_docstrings_examples():
     results = [doctest.testmod(importlib.import_module(name)) for name in modules]
     assert sum(result.attempted for result in results) > 40
     assert sum(result.failed for result in results) == 0
+
+
+@pytest.fixture
+def script(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "scripts")
+    return importlib.import_module
+
+
+def test_the_navigation_tables_are_those_of_the_results(script):
+    tables, text = script("navigation_tables").tables(), (ROOT / "docs/navigation.md").read_text()
+    assert all(table in text for table in tables.values()), "run scripts/navigation_study.py"
+
+
+def test_only_differences_that_survive_holms_correction_are_marked(script):
+    base = np.arange(5.0)
+    # Welch's p: 0.04 for a shift of 2.45, which is too much beside another doubtful one.
+    samples = {"base": base, "far": base + 10, "near": base + 2.45, "same": base + 0.1}
+    assert script("navigation_tables").differing(samples, "base") == ["far"]
+    del samples["same"]
+    assert script("navigation_tables").differing(samples, "base") == ["far", "near"]
 
 
 def test_the_api_page_is_current():

@@ -4,6 +4,7 @@ import pytest
 import torch
 from torchrl.envs import Compose, check_env_specs
 
+from tests.helpers import OPEN_WATER
 from torchrl_rqiqn.envs.noise import ActuatorNoise
 from torchrl_rqiqn.envs.usv import (
     BoatFeatures,
@@ -16,14 +17,7 @@ from torchrl_rqiqn.envs.usv import (
 )
 from torchrl_rqiqn.envs.usv.navigation import SECTORS, locate_vortex
 
-WALL = {
-    "start": [10, 10],
-    "goal": [40, 10],
-    "heading": 0,
-    "speed": 0,
-    "vortices": [],
-    "obstacles": [[15, 10, 1]],
-}
+WALL = {**OPEN_WATER, "obstacles": [[15, 10, 1]]}
 
 
 def drive(scenes, actions, transform):
@@ -40,7 +34,7 @@ def test_specs():
     parts = (
         ActuatorNoise(0.1, 9),
         BoatSensorNoise(0.1, 0.1),
-        BoatFeatures(2, navigate_at=10),
+        BoatFeatures(2, navigate_at=10, course=True),
         SonarRiskLevel(),
     )
     check_env_specs(USVEnv(3).append_transform(Compose(*parts)))
@@ -68,9 +62,9 @@ def test_a_mirrored_sample_is_what_the_mirrored_scene_gives():
         scenes.obstacles * torch.tensor([1, -1, 1]),
     )
     actions = torch.randint(6, 9, (12, 6))
-    seen = drive(scenes, actions, BoatFeatures(2, navigate_at=10)).reshape(-1)
-    true = drive(mirrored, 14 - actions, BoatFeatures(2, navigate_at=10)).reshape(-1)
-    sample = MirrorBoat(BoatFeatures(2, navigate_at=10))(seen.clone())
+    seen = drive(scenes, actions, BoatFeatures(2, navigate_at=10, course=True)).reshape(-1)
+    true = drive(mirrored, 14 - actions, BoatFeatures(2, navigate_at=10, course=True)).reshape(-1)
+    sample = MirrorBoat(BoatFeatures(2, navigate_at=10, course=True))(seen.clone())
     for key in ("features", "action", ("next", "features")):
         torch.testing.assert_close(sample[key][::2], true[key][::2], atol=1e-5, rtol=0)
         assert torch.equal(sample[key][1::2], seen[key][1::2])
@@ -89,6 +83,16 @@ def test_an_obstacle_is_remembered_astern():
     assert last["pose"][2].item() == pytest.approx(math.pi)
     assert not last["observation"][4:].any()
     assert last["features"][-SECTORS // 2].item() == pytest.approx(1 - 4 / 10, abs=1e-6)
+
+
+def test_the_course_gives_the_distances_across_and_along_the_line():
+    scenes = Scenes.from_list([{**OPEN_WATER, "heading": 1, "vortices": [[20, 20, 15]]}])
+    steps = drive(scenes, torch.randint(6, 9, (9, 1)), BoatFeatures(1, navigate_at=10, course=True))
+    x, y, heading, _ = steps["next", "pose"][0].T
+    line = torch.stack([heading.cos(), -heading.sin()], 1)
+    distances = torch.stack([4 * (10 - y) / 50, 2 * (x - 10) / 50], 1)
+    expected = torch.cat([line * 30 / 50, line, distances], 1)
+    torch.testing.assert_close(steps["next", "features"][0, :, 29:35], expected)
 
 
 def test_the_risk_level_is_the_nearest_hit_over_the_range():

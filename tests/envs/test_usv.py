@@ -1,24 +1,25 @@
 import json
 import math
 from dataclasses import replace
+from functools import partial
 
 import pytest
 import torch
 from torchrl.collectors import Collector
 from torchrl.envs import CatFrames, Compose, RewardSum, StepCounter, TransformedEnv, check_env_specs
 
-from tests.helpers import needs_cuda
-from torchrl_rqiqn.envs.usv import Physics, Scenes, Stage, USVEnv, benchmark_scenes, random_scenes
+from tests.helpers import OPEN_WATER, needs_cuda
+from torchrl_rqiqn.envs.usv import (
+    Physics,
+    SceneRules,
+    Scenes,
+    Stage,
+    USVEnv,
+    benchmark_scenes,
+    random_scenes,
+)
 
 COAST = 4
-OPEN_WATER = {
-    "start": [10, 10],
-    "goal": [40, 10],
-    "heading": 0,
-    "speed": 0,
-    "vortices": [],
-    "obstacles": [],
-}
 
 
 def one_boat(options=None, **scene):
@@ -115,6 +116,18 @@ def test_the_sonar_sees_the_nearest_obstacle_ahead_and_in_range():
             -1,
             {"terminated"},
         ),
+        (
+            {"goal": [11, 10], "obstacles": [[10, 13, 2.5], [10, 8, 1]]},
+            {"physics": Physics(strict_collisions=True)},
+            -51,
+            {"collision", "terminated"},
+        ),
+        (
+            {"start": [-1, 10], "goal": [0, 10]},
+            {"physics": Physics(off_map_reward=-7)},
+            92,
+            {"success", "terminated"},
+        ),
         ({}, {"max_steps": 1}, -1, {"truncated"}),
     ],
 )
@@ -159,6 +172,22 @@ def test_only_the_ended_boat_resets_and_its_final_observation_is_kept():
     assert step["next", "observation"][0, 2] < 2
     assert torch.equal(state["observation"][0], start["observation"][0])
     assert torch.equal(state["observation"][1], step["next", "observation"][1])
+
+
+def test_its_own_reset_of_ended_boats_equals_torchrls():
+    actions, runs = torch.randint(9, (60, 32)), []
+    for env in (USVEnv(32, seed=0, max_steps=40), TransformedEnv(USVEnv(32, seed=0, max_steps=40))):
+        policy = partial(lambda left, state: state.set("action", next(left)), iter(actions))
+        runs.append(env.rollout(60, policy, break_when_any_done=False))
+    assert 0 < runs[0]["next", "done"][:, :39].sum() < 32
+    assert (runs[0] == runs[1]).all()
+
+
+def test_a_reset_sees_physics_that_changed_after_its_scene_was_drawn():
+    env = USVEnv(4, seed=0, rules=SceneRules(speed=0.0))
+    assert all(env.reset()["observation"][:, :2].all() for _ in range(2))
+    env.physics.current = 0.0
+    assert not env.reset()["observation"][:, :2].any()
 
 
 def test_a_truncated_step_keeps_its_final_observation_in_a_collector():

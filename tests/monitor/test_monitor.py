@@ -176,6 +176,11 @@ def test_an_uncalibrated_monitor_refuses_to_run():
         watched(rq.ShiftMonitor(), 1).reset()
 
 
+def test_compiling_refuses_a_signal_that_does_not_allow_it():
+    with pytest.raises(ValueError, match="distance"):
+        rq.ShiftMonitor([Spread(), Distance()]).compile()
+
+
 def test_the_conformal_rank():
     assert conformal_threshold(torch.randperm(99).float(), 0.05) == 94  # the 95th of 99
 

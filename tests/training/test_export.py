@@ -12,7 +12,7 @@ from torchrl_rqiqn.training.export import export_onnx
 @pytest.mark.parametrize(
     ("overrides", "risk"),
     [
-        (["experiment=usv"], {"risk": "adaptive"}),
+        (["experiment=usv_best"], {"risk": "adaptive"}),
         (["experiment=usv_paper"], {"risk": "wang"}),
         (["experiment=cartpole", "agent=qrdqn"], {"risk": "cvar", "risk_level": 0.25}),
         (["experiment=gym", "env.id=Taxi-v4", "agent=rainbow"], {}),

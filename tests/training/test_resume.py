@@ -13,7 +13,7 @@ import pytest
 import torch
 
 import torchrl_rqiqn as rq
-from tests.helpers import ROOT, tiny, tiny_run
+from tests.helpers import ROOT, needs_compiler, tiny, tiny_run
 from torchrl_rqiqn.training.folder import RunFolder
 from torchrl_rqiqn.training.learner import Learner
 from torchrl_rqiqn.training.loop import Stopped
@@ -69,6 +69,10 @@ def stopped(tmp_path):
         ],
         ["experiment=cartpole", "agent=rainbow", "exploration.end=0.5"],
         ["experiment=gym", "env.id=Blackjack-v1", "agent.munchausen=true"],
+        pytest.param(
+            ["compile=true", "experiment=cartpole", "exploration.longest_hold=5"],
+            marks=needs_compiler,
+        ),
     ],
     ids=lambda overrides: overrides[0],
 )

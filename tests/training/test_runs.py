@@ -2,21 +2,19 @@ import copy
 import json
 import math
 import shutil
-from functools import partial
 
 import gymnasium
 import pytest
 import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
-from tensordict.nn import TensorDictModule, TensorDictSequential
+from tensordict.nn import TensorDictModule
 from torchrl.data import Categorical
-from torchrl.envs import ExplorationType, set_exploration_type
 
 import torchrl_rqiqn as rq
-from tests.helpers import ROOT, make_agent, needs_cuda, tiny, tiny_run, transitions
+from tests.helpers import OPEN_WATER, ROOT, make_agent, needs_cuda, tiny, tiny_run, transitions
 from torchrl_rqiqn.configs.parsing import train_config
 from torchrl_rqiqn.configs.schema import OptimizerConfig
-from torchrl_rqiqn.envs.usv import USVEnv, random_scenes
+from torchrl_rqiqn.envs.usv import Physics, random_scenes
 from torchrl_rqiqn.tasks import Split, make_task
 from torchrl_rqiqn.training.descent import Descent
 from torchrl_rqiqn.training.evaluation import calibration
@@ -126,14 +124,7 @@ def test_a_moved_run_keeps_its_scenes(tmp_path, no_pictures):
 
 
 def test_the_boats_metrics(tmp_path):
-    straight = {
-        "start": [10, 10],
-        "goal": [20, 10],
-        "heading": 0,
-        "speed": 2,
-        "vortices": [],
-        "obstacles": [],
-    }
+    straight = {**OPEN_WATER, "goal": [20, 10], "speed": 2}
     (tmp_path / "s.json").write_text(
         json.dumps([straight, {**straight, "obstacles": [[15, 10, 1]]}])
     )
@@ -244,53 +235,23 @@ def test_the_chains_distribution_is_learned_by_the_check_loss_and_not_by_huber(t
     assert robust["wasserstein"] < 0.25 < 0.7 < huber["wasserstein"]
 
 
+def test_training_physics_reaches_neither_evaluation_nor_the_navigator():
+    task = make_task(train_config(["+env.training_physics.turn_rate=0.1"]))
+    trained, tested = (task.env(split, range(1)) for split in (Split.TRAINING, Split.VALIDATION))
+    assert trained.base_env.physics.turn_rate == 0.1
+    assert tested.base_env.physics == task.features(Split.TRAINING).navigator.physics == Physics()
+
+
+def test_the_pretrained_boat_is_small_and_good():
+    folder = rq.pretrained_boat()
+    assert sum(file.stat().st_size for file in folder.rglob("*")) < 2e6
+    assert rq.evaluate(folder, episodes=100, calibration_episodes=0)["success_strict"] >= 0.93
+
+
 def test_the_boat_learns_to_steer(tmp_path, no_pictures):
     short = ["total_frames=200_000", "evaluation.episodes=100", "evaluation.calibration_episodes=0"]
     quiet = ["evaluation.validations=0", "progress=false", "compile=false", f"run_dir={tmp_path}"]
     assert rq.train([*short, *quiet])["evaluation"]["success"] > 0.6
-
-
-@pytest.mark.skipif(shutil.which("g++") is None, reason="no C++ compiler")
-def test_compiled_equals_eager_with_fresh_randomness():
-    envs = [USVEnv(8, seed=0, substeps=2) for _ in range(2)]
-    envs[1].compile()
-    action = torch.randint(9, (8,))
-    eager, compiled = (env.step(env.reset().set("action", action)) for env in envs)
-    torch.testing.assert_close(compiled.to_dict(), eager.to_dict(), atol=1e-4, rtol=1e-5)
-
-    network = rq.ValueNetwork(torch.nn.Linear(26, 8), rq.ImplicitQuantileHead(8, 9, []))
-    actor = rq.QuantileActor(network, Categorical(9), fractions=4)
-    loss = rq.RQIQNLoss(actor, radius=rq.RadiusSchedule.over(10))
-    rq_compile = partial(torch.compile, fullgraph=True, options={"fallback_random": True})
-    fast, results = rq_compile(loss), []
-    for objective, frames in [(loss, 0), (fast, 0), (loss, 5), (fast, 5)]:
-        loss.set_frames(frames)
-        torch.manual_seed(1)
-        value = objective(eager.copy())["loss"]
-        results.append([value, *torch.autograd.grad(value, list(actor.parameters()))])
-    torch.testing.assert_close(results[1::2], results[::2], rtol=1e-4, atol=1e-4)
-    assert results[1][0] != results[3][0]
-    assert fast(eager.copy())["loss"] != fast(eager.copy())["loss"]
-
-    policy = rq_compile(TensorDictSequential(actor, rq.EpsilonGreedy(Categorical(9), 10)))
-    with set_exploration_type(ExplorationType.RANDOM), torch.no_grad():
-        first, second = (policy(eager.select("observation")) for _ in range(2))
-    assert not torch.equal(first["action"], second["action"])
-    assert not torch.equal(first["quantiles"], second["quantiles"])
-
-
-@pytest.mark.skipif(shutil.which("g++") is None, reason="no C++ compiler")
-def test_a_compiled_run_equals_an_eager_one(tmp_path):
-    shared = [
-        "experiment=cartpole",
-        "replay.prioritized=true",
-        "optimizer.max_grad_norm=1",
-        "optimizer.eps=1e-3",
-    ]
-    runs = [tiny_run(tmp_path / str(flag), *shared, f"compile={flag}") for flag in (False, True)]
-    torch.testing.assert_close(
-        *(RunFolder(run).load_weights("last") for run in runs), rtol=0, atol=1e-4
-    )
 
 
 def test_an_update_equals_torchs_own_adam_and_clipping():
@@ -308,21 +269,6 @@ def test_an_update_equals_torchs_own_adam_and_clipping():
         assert torch.nn.utils.clip_grad_norm_(theirs.parameters(), 0.5) > 0.5
         optimizer.step()
     torch.testing.assert_close(list(ours.parameters()), list(theirs.parameters()))
-
-
-def test_without_a_compiler_it_says_so_and_runs(tmp_path, monkeypatch, capsys):
-    monkeypatch.setenv("CXX", "no-such-compiler")
-    assert (
-        rq.train(tiny(f"run_dir={tmp_path}", "experiment=cartpole", "compile=true"))["updates"]
-        == 16
-    )
-    assert "no C++ compiler" in capsys.readouterr().err
-
-
-@needs_cuda
-def test_cuda_graphs_train(tmp_path):
-    graphs = ["device=cuda", "compile=true", "cuda_graphs=true", "replay.prioritized=true"]
-    assert rq.train(tiny(f"run_dir={tmp_path}", *graphs))["updates"] == 16
 
 
 @needs_cuda

@@ -66,6 +66,9 @@ def evaluate(config: EvaluateConfig) -> None:
     from torchrl_rqiqn.training import api, pictures
     from torchrl_rqiqn.training.evaluation import evaluate_actor
 
+    if config.run_dir is None:
+        print("No run_dir was given, so this is the pretrained boat.", file=sys.stderr)
+        config = replace(config, run_dir=str(api.pretrained_boat()))
     task, actor = _load(
         config,
         scenes=config.scenes and str(Path(config.scenes).expanduser()),

@@ -1,6 +1,7 @@
 """Networks, fraction samplers and policies."""
 
 from .actor import CategoricalActor, QuantileActor, QuantileCritic, QuantileModule
+from .compiled import CompiledPolicy
 from .encoders import ImageEncoder, ObservationEncoder, mlp
 from .exploration import EpsilonGreedy, NoisyLinear
 from .fractions import FractionSampler, GridFractions, StratifiedFractions, UniformFractions
@@ -9,6 +10,7 @@ from .heads import CategoricalHead, FixedQuantileHead, ImplicitQuantileHead, Val
 __all__ = [
     "CategoricalActor",
     "CategoricalHead",
+    "CompiledPolicy",
     "EpsilonGreedy",
     "FixedQuantileHead",
     "FractionSampler",

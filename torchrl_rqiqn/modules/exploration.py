@@ -76,10 +76,16 @@ class EpsilonGreedy(TensorDictModuleBase):
         tensordict.set("explored", action != greedy)
         return tensordict.set(self.action_key, self.codec.encode(action))
 
+    def holding(self, batch: torch.Size, device: torch.device) -> Tensor:
+        """``held``, as ``[2, *batch]``. Another batch than the last one holds nothing."""
+        if self.held.shape[1:] != batch:
+            self.held = self.held.new_zeros(2, *batch)
+        if self.held.device != device:
+            self.held = self.held.to(device)
+        return self.held
+
     def _hold(self, random: Tensor, draws: Tensor, mask: Tensor | None) -> tuple[Tensor, Tensor]:
-        if self.held.shape[1:] != random.shape or self.held.device != random.device:
-            self.held = random.new_zeros(2, *random.shape)
-        action, left = self.held.unbind()
+        action, left = self.holding(random.shape, random.device).unbind()
         if mask is not None:
             left = left * mask.gather(-1, action.unsqueeze(-1)).squeeze(-1)
         chance = self.epsilon / (self.epsilon + (1 - self.epsilon) * self._mean_hold)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -20,8 +20,17 @@ from torchrl_rqiqn.functional import pick_action, quantile_spread
 from torchrl_rqiqn.modules import QuantileActor
 
 from .boat import SonarGaps, VortexStrength
-from .calibration import check_enough, conformal_threshold, fitted_count, peak_scaling
+from .calibration import check_enough, conformal_threshold, fitted_count
 from .episodes import Episodes
+from .scoring import (
+    averaged,
+    first_averages,
+    fit_ranges,
+    new_memories,
+    peak_scores,
+    refresh,
+    scored,
+)
 from .signals import Residual, Signal, Spread, Step, Surprise
 from .survey import VortexSurvey
 
@@ -34,8 +43,6 @@ _BUILT_IN: tuple[type[Signal], ...] = (
     VortexSurvey,
     SonarGaps,
 )
-RATES = (0.3, 0.08, 0.02)
-"""Of the moving averages: the fast one catches large shifts soon, the slow one small shifts."""
 _WRITTEN = ("shift_scores", "shift_alarm", "shift_signal", "shift_calm")
 NEVER = 2**40
 """What ``"shift_calm"`` starts from: no alarm yet in this episode."""
@@ -84,7 +91,7 @@ class ShiftMonitor(Transform):
         return list(dict.fromkeys(key for signal in self.signals for key in signal.keys()))  # noqa: SIM118
 
     def compile(self) -> ShiftMonitor:
-        """Compiles the scoring at the next step, which takes some seconds; small batches gain most."""
+        """Compiles the scoring at the next step, which then takes some seconds."""
         if others := [signal.name for signal in self.signals if not signal.compilable]:
             raise ValueError(f"these signals are not marked compilable: {', '.join(others)}")
         self._compiled = has_compiler()
@@ -112,12 +119,8 @@ class ShiftMonitor(Transform):
         check_enough(len(episodes), false_alarm_rate)
         order = torch.randperm(len(episodes), generator=torch.Generator().manual_seed(0))
         fitting = order.to(episodes.lengths.device) < fitted_count(len(episodes))
-        fitted = self._fit(episodes.select(fitting))
-
-        held_out = episodes.select(~fitting)
-        peaks = fitted["mean"].new_full((len(held_out), len(self.signals)), -torch.inf)
-        for running, averages in self._averages(held_out, fitted):
-            peaks[running] = torch.maximum(peaks[running], _scores(averages, fitted))
+        fitted = fit_ranges(self.signals, episodes.select(fitting))
+        peaks = peak_scores(self.signals, episodes.select(~fitting), fitted)
         if not peaks.isfinite().all():
             raise ValueError("a signal is not finite on the calibration episodes")
         fitted["signal_thresholds"] = conformal_threshold(peaks, false_alarm_rate)
@@ -125,61 +128,6 @@ class ShiftMonitor(Transform):
         self.false_alarm_rate, self.horizon = false_alarm_rate, int(episodes.lengths.max())
         self._fitted, self._state, self._program = fitted, [], None
         return self
-
-    def _fit(self, episodes: Episodes) -> dict[str, Tensor]:
-        for signal in self.signals:
-            signal.fit(episodes.all_steps())
-        values = [parts for _, parts in self._values(episodes)]
-        joined = torch.cat([torch.cat(parts, 1) for parts in values])
-        widths = torch.tensor([part.shape[1] for part in values[0]], device=joined.device)
-        fitted = {
-            "mean": joined.mean(0),
-            "rates": joined.new_tensor(RATES).view(-1, 1),
-            "owner": torch.arange(len(widths), device=joined.device).repeat_interleave(widths),
-            "signal_thresholds": joined.new_full(widths.shape, -torch.inf),
-        }
-        sides = joined.new_tensor([1.0, -1.0]).view(2, 1, 1)
-        peaks = joined.new_full((len(episodes), 2, len(RATES), joined.shape[1]), -torch.inf)
-        for running, averages in self._averages(episodes, fitted):
-            peaks[running] = torch.maximum(peaks[running], sides * averages)
-        floor = torch.maximum(peaks.std(0), 0.05 * joined.std(0) + 1e-4)
-        gain, offset = peak_scaling(peaks, 0.5, 0.95, floor)
-        # Again for whole signals, so that one with many numbers does not drown the others.
-        by_signal = _scores(peaks, fitted | {"gain": gain, "offset": offset})
-        outer = peak_scaling(by_signal, 0.8, 0.98, joined.new_tensor(0.2))
-        outer_gain, outer_offset = (part[fitted["owner"]] for part in outer)
-        return fitted | {
-            "gain": gain * outer_gain * sides,
-            "offset": offset * outer_gain + outer_offset,
-        }
-
-    def _new_memories(self, count: int, like: Tensor) -> list[Tensor]:
-        return [like.new_zeros(count, signal.memory_size) for signal in self.signals]
-
-    def _values(self, episodes: Episodes) -> Iterator[tuple[Tensor, list[Tensor]]]:
-        memories = self._new_memories(len(episodes), episodes.steps["value"])
-        for time, (running, step) in enumerate(episodes.in_time()):
-            own = [memory[running] for memory in memories]
-            self._refresh(time, own)
-            parts = [
-                signal(step, one).float() for signal, one in zip(self.signals, own, strict=True)
-            ]
-            for memory, one in zip(memories, own, strict=True):
-                memory[running] = one
-            yield running, parts
-
-    def _refresh(self, time: int, memories: Sequence[Tensor]) -> None:
-        for signal, memory in zip(self.signals, memories, strict=True):
-            if signal.period and time % signal.period == 0:
-                signal.refresh(memory)
-
-    def _averages(
-        self, episodes: Episodes, fitted: dict[str, Tensor]
-    ) -> Iterator[tuple[Tensor, Tensor]]:
-        averages = fitted["mean"].repeat(len(episodes), 1, len(RATES), 1)
-        for running, parts in self._values(episodes):
-            averages[running] = moved = _averaged(averages[running], parts, fitted)
-            yield running, moved
 
     def _quantiles(self, state: TensorDictBase) -> Tensor:
         if (quantiles := state.get("quantiles", None)) is not None:
@@ -204,9 +152,9 @@ class ShiftMonitor(Transform):
             self._program = None
             for holder in (self._fitted, *map(vars, self.signals)):
                 holder.update({k: v.to(device) for k, v in holder.items() if isinstance(v, Tensor)})
-        mean = self._fitted["mean"]
+        averages = first_averages(count, self._fitted)
         calm = torch.full((count, 1), NEVER, device=device)
-        return [calm, mean.repeat(count, 1, len(RATES), 1), *self._new_memories(count, mean)]
+        return [calm, averages, *new_memories(self.signals, count, averages)]
 
     def _reset(self, tensordict: TensorDictBase | None, reset: TensorDictBase) -> TensorDictBase:
         chosen = None if tensordict is None else tensordict.get("_reset", None)
@@ -228,7 +176,7 @@ class ShiftMonitor(Transform):
     def _step(self, tensordict: TensorDictBase, after: TensorDictBase) -> TensorDictBase:
         state, flat = (one if one.ndim == 1 else one.reshape(-1) for one in (tensordict, after))
         carried = self._state or self._start(len(state), state["action"].device)
-        self._refresh(self._time, carried[2:])
+        refresh(self.signals, carried[2:], self._time)
         self._time += 1
         score = self._score_compiled if self._compiled else self._score
         scores, alarm, culprit, calm, averages = score(state, flat, self.threshold, *carried)
@@ -242,8 +190,8 @@ class ShiftMonitor(Transform):
         parts = [
             signal(step, memory) for signal, memory in zip(self.signals, memories, strict=True)
         ]
-        averages = _averaged(averages, parts, self._fitted)
-        scores = _scores(averages, self._fitted)
+        averages = averaged(averages, parts, self._fitted)
+        scores = scored(averages, self._fitted)
         highest, culprit = scores.max(1, keepdim=True)
         normal = highest <= threshold
         return scores, ~normal, culprit.masked_fill(normal, -1), (calm + 1) * normal, averages
@@ -334,20 +282,6 @@ def _write(output: TensorDictBase, *entries: Tensor) -> TensorDictBase:
     for key, value in zip(_WRITTEN, entries, strict=True):
         output.set(key, value if output.ndim == 1 else value.view(*output.batch_size, -1))
     return output
-
-
-def _averaged(averages: Tensor, parts: list[Tensor], fitted: dict[str, Tensor]) -> Tensor:
-    """Moving averages ``[B, 1, rates, C]`` after one more step's values."""
-    return averages.lerp(torch.cat(parts, 1).float()[:, None, None], fitted["rates"])
-
-
-def _scores(averages: Tensor, fitted: dict[str, Tensor]) -> Tensor:
-    """``[B, signals]``: each signal's most unusual average, upwards or downwards."""
-    each = torch.addcmul(fitted["offset"], averages, fitted["gain"]).amax((1, 2))
-    scores = each.new_empty(len(each), len(fitted["signal_thresholds"]))
-    return scores.scatter_reduce_(
-        1, fitted["owner"].expand_as(each), each, "amax", include_self=False
-    )
 
 
 def _is_plain(value: Any) -> bool:

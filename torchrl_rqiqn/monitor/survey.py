@@ -28,7 +28,7 @@ def sample_current(
     """Dead reckoning, on a map whose origin is the goal, from ``speed`` and ``heading`` ``[B, 1]``.
 
     Returns:
-        The new speed and heading, and ``[B, 2, 2]``: a point's x and y, and the conjugate current's.
+        The new speed and heading, and ``[B, 2, 2]``: a point and its conjugate current, as x and y.
     """
     seen = step.after["observation"][:, :4].float()
     throttle, rudder = controls(step.action[:, None])

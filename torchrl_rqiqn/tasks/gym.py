@@ -70,7 +70,6 @@ class GymTask(Task):
     def encoder(self) -> tuple[nn.Module, int]:
         network = self.config.network
         encoder = ObservationEncoder(self.observation_spec, network.encoder, network.layer_norm)
-        self.observation_keys = encoder.in_keys
         return encoder, encoder.features
 
     def fit_encoder(self, encoder: ObservationEncoder) -> None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import asdict, replace
-from functools import cached_property, partial
+from functools import cached_property, lru_cache, partial
 
 import torch
 from matplotlib.artist import Artist
@@ -33,6 +33,7 @@ from .episodes import at_end, play, returns_to_go
 
 REPORTED_DISCOUNT = 0.99
 TABLE_1_EPISODES = 500
+_benchmark_scenes = lru_cache(1)(benchmark_scenes)  # drawing them takes seconds
 _AS_TRAINED = (Split.TRAINING, Split.CALIBRATION)
 
 
@@ -70,7 +71,7 @@ class USVTask(Task):
     @cached_property
     def test_scenes(self) -> Scenes:
         count = self.test_episodes()
-        return benchmark_scenes(count) if self.given_scenes is None else self.given_scenes[:count]
+        return _benchmark_scenes(count) if self.given_scenes is None else self.given_scenes[:count]
 
     def time_limit(self, split: Split) -> int:
         settings = self.env_config
@@ -152,9 +153,8 @@ class USVTask(Task):
         metrics["energy"] = energy.where(success, torch.nan)
         return metrics
 
-    def picture(self, actor: TensorDictModuleBase) -> Figure:
-        """The paths through the first six test scenes."""
-        count = min(6, self.test_episodes())
+    def paths(self, actor: TensorDictModuleBase, count: int) -> tuple[list[Tensor], list[str]]:
+        """The poses ``[T, 4]`` through each of the first test scenes, and how each ended."""
         record = ["pose", ("next", "pose"), *(("next", name) for name in OUTCOMES)]
         steps = play(self.env(Split.TEST, range(count)), actor, record)
         metrics, paths, titles = self.episode_metrics(steps, Split.TEST), [], []
@@ -166,7 +166,12 @@ class USVTask(Task):
             reached = f"goal in {metrics['time'][index]:.1f} s"
             outcome = reached if metrics["success"][index] else ending or "left the map"
             titles.append(f"Scene {index + 1}: {outcome}")
-        label = self.config.agent.name
+        return paths, titles
+
+    def picture(self, actor: TensorDictModuleBase) -> Figure:
+        """The paths through the first six test scenes."""
+        count, label = min(6, self.test_episodes()), self.config.agent.name
+        paths, titles = self.paths(actor, count)
         return plot_paths(self.test_scenes[:count], {label: paths}, titles, self.env_config.physics)
 
     def parameters(self, env: EnvBase) -> dict[str, Parameter]:

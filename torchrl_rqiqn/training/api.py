@@ -105,6 +105,11 @@ def evaluate(run_dir: RunPath, **settings: Any) -> dict[str, Any]:
         return evaluate_actor(task, actor)
 
 
+def pretrained_boat() -> Path:
+    """The run folder of the ``usv_best`` agent that comes with the package."""
+    return Path(__file__).resolve().parents[1] / "pretrained" / "usv_best"
+
+
 def _new_folder(config: TrainConfig) -> Path:
     name = f"{config.name}-{config.agent.name}-seed{config.seed}-{datetime.now():%Y%m%d-%H%M%S}"
     suffixes = itertools.chain([""], (f"-{number}" for number in itertools.count(2)))

@@ -13,14 +13,14 @@ from torchrl.checkpoint import StopOnSignal
 from tqdm import tqdm
 
 from torchrl_rqiqn.functional import quantile_spread
-from torchrl_rqiqn.modules import GridFractions, QuantileActor
+from torchrl_rqiqn.modules import CompiledPolicy, GridFractions, QuantileActor
 from torchrl_rqiqn.objectives import RQIQNLoss
 from torchrl_rqiqn.tasks import Split, Task
 from torchrl_rqiqn.tasks.episodes import derive_seed, own_randomness
 
 from .agents import build_actor, build_explorer, network_of
 from .collection import ClusterCollector, LocalCollector
-from .compiling import CompiledPolicy, compile_environment, should_compile
+from .compiling import compile_environment, should_compile
 from .evaluation import evaluate_actor, measure
 from .folder import RunFolder
 from .learner import Learner
@@ -66,13 +66,10 @@ class Run:
         task, count = self.task, self.config.env.num_envs
         if self.config.ray_workers:
             return ClusterCollector(task, policy)
-        # A compiled policy can only change its state in place, so that gets its shape now.
-        self.explorer.held = torch.zeros(2, count, dtype=torch.int64, device=self.device)
         env = task.env(Split.TRAINING, range(count), self.device)
         if compiled:
             compile_environment(env)
-            masked = "action_mask" in env.observation_spec
-            policy = CompiledPolicy(policy, [self.explorer.held], masked)
+            policy = CompiledPolicy(policy)
         return LocalCollector(env, policy, self.config.frames_per_batch)
 
     @property
@@ -245,8 +242,7 @@ class Run:
         )
         self.learner.load_state_dict(state["learner"])
         self.tally.load_state_dict(state["tally"])
-        if state["held_actions"].ndim > 1:
-            self.explorer.held.copy_(state["held_actions"])
+        self.explorer.held = state["held_actions"]
         if not self.collector.restore(state["collector"]):
             self.learner.close_episodes()
             self.tally.open.zero_()

@@ -1,0 +1,104 @@
+from functools import partial
+
+import pytest
+import torch
+from tensordict import TensorDict
+from tensordict.nn import TensorDictSequential
+from torchrl.data import Categorical
+from torchrl.envs import ExplorationType, set_exploration_type
+
+import torchrl_rqiqn as rq
+from tests.helpers import needs_compiler, needs_cuda, table_actor, tiny, tiny_run
+from torchrl_rqiqn._compiled import Compiled
+from torchrl_rqiqn.envs.usv import BoatFeatures, USVEnv
+from torchrl_rqiqn.training.folder import RunFolder
+
+pytestmark = pytest.mark.usefixtures("no_pictures")
+
+
+@needs_compiler
+def test_recording_leaves_no_trace_and_a_branch_on_a_value_is_refused():
+    total = torch.ones(())
+    add = Compiled(lambda x: [x + torch.rand(2) * total.mul_(2)], [total])
+    draws = torch.rand(2, 2, generator=torch.Generator().manual_seed(0))
+    torch.testing.assert_close(add(torch.zeros(2))[0], 2 * draws[0])
+    strided = torch.arange(4.0)[::2]
+    torch.testing.assert_close(add(strided)[0], strided + 4 * draws[1])
+    with pytest.raises(RuntimeError, match="value"):
+        Compiled(lambda x: [x if x.sum() > 0 else -x])(torch.ones(2))
+
+
+@needs_compiler
+def test_a_compiled_policy_follows_weights_risk_and_masks():
+    actor = table_actor([[[0, 1, -9], [4, 1, -9]]])  # a gamble, a sure thing, and a bad action
+    policy = rq.CompiledPolicy(actor)
+
+    def action(**entries):
+        return policy(TensorDict(observation=[0], **entries, batch_size=[1]))["action"].item()
+
+    assert action() == 0
+    assert action(action_mask=[[False, False, True]]) == 2
+    actor.risk = rq.CVaR(0.5)
+    assert action() == 1
+    actor.network.module.values.data[..., 2] = 9
+    assert action() == 2
+
+
+@needs_compiler
+def test_compiled_equals_eager_with_fresh_randomness():
+    envs = [USVEnv(8, seed=0, substeps=2) for _ in range(2)]
+    envs[1].compile()
+    features = [BoatFeatures(1, navigate_at=2, course=True) for _ in envs]
+    features[1].compile()
+    envs = [env.append_transform(one) for env, one in zip(envs, features, strict=True)]
+    action = torch.randint(9, (8,))
+    eager, compiled = (env.step(env.reset().set("action", action)) for env in envs)
+    torch.testing.assert_close(compiled.to_dict(), eager.to_dict(), atol=1e-3, rtol=1e-4)
+
+    network = rq.ValueNetwork(torch.nn.Linear(26, 8), rq.ImplicitQuantileHead(8, 9, []))
+    actor = rq.QuantileActor(network, Categorical(9), fractions=4)
+    loss = rq.RQIQNLoss(actor, radius=rq.RadiusSchedule.over(10))
+    rq_compile = partial(torch.compile, fullgraph=True, options={"fallback_random": True})
+    fast, results = rq_compile(loss), []
+    for objective, frames in [(loss, 0), (fast, 0), (loss, 5), (fast, 5)]:
+        loss.set_frames(frames)
+        torch.manual_seed(1)
+        value = objective(eager.copy())["loss"]
+        results.append([value, *torch.autograd.grad(value, list(actor.parameters()))])
+    torch.testing.assert_close(results[1::2], results[::2], rtol=1e-4, atol=1e-4)
+    assert results[1][0] != results[3][0]
+    assert fast(eager.copy())["loss"] != fast(eager.copy())["loss"]
+
+    policy = rq_compile(TensorDictSequential(actor, rq.EpsilonGreedy(Categorical(9), 10)))
+    with set_exploration_type(ExplorationType.RANDOM), torch.no_grad():
+        first, second = (policy(eager.select("observation")) for _ in range(2))
+    assert not torch.equal(first["action"], second["action"])
+    assert not torch.equal(first["quantiles"], second["quantiles"])
+
+
+@needs_compiler
+def test_a_compiled_run_equals_an_eager_one(tmp_path):
+    masked = ["experiment=gym", "env.id=Taxi-v4", "exploration.longest_hold=5", "network.scale=10"]
+    update = ["replay.prioritized=true", "optimizer.max_grad_norm=1", "optimizer.eps=1e-3"]
+    runs = [
+        tiny_run(tmp_path / str(flag), *masked, *update, f"compile={flag}")
+        for flag in (False, True)
+    ]
+    torch.testing.assert_close(
+        *(RunFolder(run).load_weights("last") for run in runs), rtol=0, atol=1e-4
+    )
+
+
+def test_without_a_compiler_it_says_so_and_runs(tmp_path, monkeypatch, capsys):
+    monkeypatch.setenv("CXX", "no-such-compiler")
+    assert (
+        rq.train(tiny(f"run_dir={tmp_path}", "experiment=cartpole", "compile=true"))["updates"]
+        == 16
+    )
+    assert "no C++ compiler" in capsys.readouterr().err
+
+
+@needs_cuda
+def test_cuda_graphs_train(tmp_path):
+    graphs = ["device=cuda", "compile=true", "cuda_graphs=true", "replay.prioritized=true"]
+    assert rq.train(tiny(f"run_dir={tmp_path}", *graphs))["updates"] == 16
