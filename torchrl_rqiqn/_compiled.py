@@ -77,7 +77,9 @@ class Compiled:
 
     def _build(self, inputs: list[Tensor]) -> TensorFunction:
         from torch._inductor import compile as compile_graph
+        from torch._subclasses import FakeTensorMode
         from torch.fx.experimental.proxy_tensor import make_fx
+        from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
         on_cpu = inputs[0].is_cpu
         # Copies, so that inputs which happen to share memory this time are not recorded as one.
@@ -91,7 +93,12 @@ class Compiled:
             # Recording ran the function. Undone, a resumed run equals one that never stopped.
             for tensor, saved in zip(self.state, before, strict=True):
                 tensor.copy_(saved)
-            program: Any = compile_graph(_with_scalars_stored(graph), list(examples), options)
+            # Without these stand-ins, the compiler skips its cache on disk.
+            stand_ins = FakeTensorMode(
+                allow_non_fake_inputs=True, shape_env=ShapeEnv(), static_shapes=True
+            )
+            shapes: Any = list(map(stand_ins.from_tensor, examples))
+            program: Any = compile_graph(_with_scalars_stored(graph), shapes, options)
         return program
 
 

@@ -5,6 +5,7 @@ from functools import partial
 
 import pytest
 import torch
+from tensordict.nn import TensorDictModule
 from torchrl.collectors import Collector
 from torchrl.envs import CatFrames, Compose, RewardSum, StepCounter, TransformedEnv, check_env_specs
 
@@ -177,7 +178,7 @@ def test_only_the_ended_boat_resets_and_its_final_observation_is_kept():
 def test_its_own_reset_of_ended_boats_equals_torchrls():
     actions, runs = torch.randint(9, (60, 32)), []
     for env in (USVEnv(32, seed=0, max_steps=40), TransformedEnv(USVEnv(32, seed=0, max_steps=40))):
-        policy = partial(lambda left, state: state.set("action", next(left)), iter(actions))
+        policy = TensorDictModule(partial(next, iter(actions)), [], ["action"])
         runs.append(env.rollout(60, policy, break_when_any_done=False))
     assert 0 < runs[0]["next", "done"][:, :39].sum() < 32
     assert (runs[0] == runs[1]).all()
