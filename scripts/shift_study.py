@@ -16,6 +16,7 @@ from tensordict import TensorDictBase
 import torchrl_rqiqn as rq
 from torchrl_rqiqn.reports.figures import plot_spread
 from torchrl_rqiqn.reports.tables import table
+from torchrl_rqiqn.tasks import Split
 from torchrl_rqiqn.training.shift import ShiftStudy, Trial, summarise_trials
 
 POSTER = {0.1: 0.5991, 0.45: 0.1855, 0.5: 0.1853, 0.55: 0.1853, 1: 2.1801, 2: 2.6374, 3: 2.1947}
@@ -132,17 +133,23 @@ def fallbacks(monitor: rq.ShiftMonitor) -> Callable[[TensorDictBase], TensorDict
 def boat(seed: int) -> dict[str, Any]:
     study = calibrated(trained("usv", "rqiqn", seed))
     found, outcomes = false_alarms(study), {}
-    responses = [{"risk": rq.CVaR(0.25)}, {"fallback": fallbacks(study.monitor)}]
-    guarded = [rq.ShiftResponse(study.actor, calm_steps=None, **one) for one in responses]
+    respond, fallback = (
+        partial(rq.ShiftResponse, study.actor, calm_steps=None),
+        fallbacks(study.monitor),
+    )
+    guarded = [
+        {"policy": respond(risk=rq.CVaR(0.25))},
+        {"policy": respond(fallback=fallback)},
+        {"policy": respond(fallback=fallback, calm_episodes=1), "before": Split.VALIDATION},
+    ]
     for name, values in BOAT_SHIFTS.items():
         for value in values:
             trials = [study.trial(name, value, 500 if (name, value) in RESPONDED_TO else 200)]
             found[f"{name} {value:.3g}"] = detections(study, trials[0])
             if (name, value) in RESPONDED_TO:
-                trials += [study.trial(name, value, 500, policy=policy) for policy in guarded]
+                trials += [study.trial(name, value, 500, **response) for response in guarded]
                 outcomes[f"{name} {value:.3g}"] = [
-                    float(trial.metrics[metric].double().mean())
-                    for metric in ("collision", "success")
+                    [float(trial.metrics[one].double().mean()) for one in ("collision", "success")]
                     for trial in trials
                 ]
     return {"detection": found, "fallback": outcomes}
@@ -173,25 +180,15 @@ def detection_table(seeds: list[dict[str, Any]]) -> str:
 
 
 def fallback_table(seeds: list[dict[str, Any]]) -> str:
+    shifts = list(seeds[0]["fallback"])
+    means = np.mean([[seed["fallback"][shift] for shift in shifts] for seed in seeds], 0)
+    responses = ["none", "CVaR 0.25", "the fallback", "the fallback, kept for the next episode"]
     rows = [
-        [
-            shift,
-            *(f"{100 * mean:.1f}%" for mean in np.mean([s["fallback"][shift] for s in seeds], 0)),
-        ]
-        for shift in seeds[0]["fallback"]
+        [response, *(f"{100 * mean:.1f}%" for mean in means[:, index].flatten())]
+        for index, response in enumerate(responses)
     ]
-    return table(
-        [
-            "shift",
-            "collisions",
-            "with CVaR 0.25",
-            "with the fallback",
-            "success",
-            "with CVaR 0.25",
-            "with the fallback",
-        ],
-        rows,
-    )
+    header = [f"{shift}: {metric}" for shift in shifts for metric in ("collisions", "success")]
+    return table(["response", *header], rows)
 
 
 def main(name: str = "cartpole", *chosen: str) -> None:

@@ -96,6 +96,23 @@ def test_only_the_reset_environment_starts_afresh(monitor):
     assert env.step(ACTOR(state))["next", "shift_alarm"].flatten().tolist() == [False, True]
 
 
+def test_a_response_can_last_until_whole_episodes_have_been_calm(monitor):
+    env, responding = watched(monitor, 2), []
+    policy = rq.ShiftResponse(ACTOR, risk=rq.CVaR(0.5), calm_episodes=2)
+    for gain in (3.0, 1.0, 1.0, 1.0):
+        env.base_env.gain = torch.tensor([[1.0], [gain]])
+        env.reset()  # one more, which must not count as an episode
+        responding.append(env.rollout(5, policy)["responding"][:, 0, 0].tolist())
+    assert responding == [[False, False], [False, True], [False, True], [False, False]]
+
+
+def test_an_environment_that_is_not_stepped_is_not_scored(monitor):
+    env = watched(monitor, 2, gain=9.0)
+    state = ACTOR(env.reset()).set("_step", torch.tensor([True, False]))
+    assert env.step(state)["next", "shift_alarm"].flatten().tolist() == [True, False]
+    assert env.reset()["shift_calm_episodes"].flatten().tolist() == [0, 2**40]
+
+
 def test_a_reading_that_is_not_a_number_is_an_alarm(monitor):
     assert watched(monitor, 2, torch.nan).rollout(1, ACTOR)["next", "shift_alarm"].all()
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -43,7 +43,7 @@ _BUILT_IN: tuple[type[Signal], ...] = (
     VortexSurvey,
     SonarGaps,
 )
-_WRITTEN = ("shift_scores", "shift_alarm", "shift_signal", "shift_calm")
+_WRITTEN = ("shift_scores", "shift_alarm", "shift_signal", "shift_calm", "shift_calm_episodes")
 NEVER = 2**40
 """What ``"shift_calm"`` starts from: no alarm yet in this episode."""
 
@@ -53,9 +53,10 @@ class ShiftMonitor(Transform):
 
     It reads the ``"quantiles"`` that a :class:`QuantileActor` writes. For each environment it adds
     ``"shift_scores"`` ``[..., signals]``, and, as ``[..., 1]``: ``"shift_alarm"``;
-    ``"shift_signal"``, the index in ``names`` of the signal that raised it, or -1; and
-    ``"shift_calm"``, the steps since the last alarm. A score that is not a number is an alarm.
-    Every episode starts afresh.
+    ``"shift_signal"``, the index in ``names`` of the signal that raised it, or -1;
+    ``"shift_calm"``, the steps since this episode's last alarm; and ``"shift_calm_episodes"``, the
+    episodes that have ended since one that had an alarm. A score that is not a number is an alarm.
+    Every episode's scores start afresh.
 
     Args:
         signals: by default :class:`Spread`, :class:`Surprise` and :class:`Residual`.
@@ -145,7 +146,7 @@ class ShiftMonitor(Transform):
         return Step(state, after, action, taken.mean(1, keepdim=True), spread)
 
     def _start(self, count: int, device: torch.device) -> list[Tensor]:
-        """Each environment's steps since an alarm, moving averages, and signals' memories."""
+        """Episodes and steps since an alarm, moving averages, and signals' memories."""
         if not self._fitted:
             raise RuntimeError("calibrate the monitor, or load one, before using it")
         if self._fitted["mean"].device != device:
@@ -154,34 +155,54 @@ class ShiftMonitor(Transform):
                 holder.update({k: v.to(device) for k, v in holder.items() if isinstance(v, Tensor)})
         averages = first_averages(count, self._fitted)
         calm = torch.full((count, 1), NEVER, device=device)
-        return [calm, averages, *new_memories(self.signals, count, averages)]
+        return [calm.clone(), calm, averages, *new_memories(self.signals, count, averages)]
 
     def _reset(self, tensordict: TensorDictBase | None, reset: TensorDictBase) -> TensorDictBase:
         chosen = None if tensordict is None else tensordict.get("_reset", None)
         fresh = self._start(reset.numel(), reset["done"].device)
-        if chosen is not None and self._state:
-            kept = (~chosen).view(-1).nonzero().view(-1)
-            for new, old in zip(fresh, self._state, strict=True):
-                new[kept] = old[kept]
+        if self._state and len(self._state[0]) == reset.numel():
+            episodes, calm = self._state[:2]
+            # A reset straight after a reset ends no episode.
+            fresh[0] = (episodes + (calm > NEVER)).masked_fill(calm < NEVER, 0).to(fresh[0].device)
+            if chosen is not None:
+                kept = (~chosen).view(-1).nonzero().view(-1)
+                for new, old in zip(fresh, self._state, strict=True):
+                    new[kept] = old[kept]
         if chosen is None or chosen.all():
             self._time = 0
-        self._state, calm = fresh, fresh[0]
-        scores, culprit = (
-            fresh[1].new_zeros(len(calm), len(self.signals)),
-            torch.full_like(calm, -1),
-        )
-        return _write(reset, scores, culprit >= 0, culprit, calm)
+        self._state, (episodes, calm, averages) = fresh, fresh[:3]
+        scores, nobody = averages.new_zeros(len(calm), len(self.signals)), torch.full_like(calm, -1)
+        return _write(reset, scores, nobody >= 0, nobody, calm, episodes.clone())
 
     @torch.no_grad()
     def _step(self, tensordict: TensorDictBase, after: TensorDictBase) -> TensorDictBase:
         state, flat = (one if one.ndim == 1 else one.reshape(-1) for one in (tensordict, after))
-        carried = self._state or self._start(len(state), state["action"].device)
+        episodes, *carried = self._state or self._start(len(state), state["action"].device)
+        if (moving := state.get("_step", None)) is None:
+            score = self._score_compiled if self._compiled else self._score
+            entries, carried = self._advance(score, state, flat, carried)
+        else:
+            # TorchRL's partial step: the other environments stay as they are.
+            rows = moving.view(-1).nonzero().view(-1)
+            own = [part[rows] for part in carried]
+            entries, own = self._advance(self._score, state[rows], flat[rows], own)
+            entries = _with_rows([state[key] for key in _WRITTEN[:-1]], rows, entries)
+            carried = _with_rows(carried, rows, own)
+        self._state = [episodes, *carried]
+        return _write(after, *entries, episodes.clone())
+
+    def _advance(
+        self,
+        score: Callable[..., Sequence[Tensor]],
+        state: TensorDictBase,
+        after: TensorDictBase,
+        carried: list[Tensor],
+    ) -> tuple[list[Tensor], list[Tensor]]:
+        """A step's entries, and what is carried to the next."""
         refresh(self.signals, carried[2:], self._time)
         self._time += 1
-        score = self._score_compiled if self._compiled else self._score
-        scores, alarm, culprit, calm, averages = score(state, flat, self.threshold, *carried)
-        self._state = [calm, averages, *carried[2:]]
-        return _write(after, scores, alarm, culprit, calm)
+        *entries, averages = score(state, after, self.threshold, *carried)
+        return entries, [entries[-1], averages, *carried[2:]]
 
     def _score(
         self, state: TensorDictBase, after: TensorDictBase, threshold: Any, *carried: Tensor
@@ -227,6 +248,7 @@ class ShiftMonitor(Transform):
         spec["shift_alarm"] = Categorical(2, column, device, torch.bool)
         spec["shift_signal"] = Unbounded(column, device, torch.int64)
         spec["shift_calm"] = Unbounded(column, device, torch.int64)
+        spec["shift_calm_episodes"] = Unbounded(column, device, torch.int64)
         return spec
 
     def log(self, logger: Logger, batch: TensorDictBase, step: int) -> None:
@@ -282,6 +304,10 @@ def _write(output: TensorDictBase, *entries: Tensor) -> TensorDictBase:
     for key, value in zip(_WRITTEN, entries, strict=True):
         output.set(key, value if output.ndim == 1 else value.view(*output.batch_size, -1))
     return output
+
+
+def _with_rows(wholes: list[Tensor], rows: Tensor, parts: list[Tensor]) -> list[Tensor]:
+    return [whole.index_copy(0, rows, part) for whole, part in zip(wholes, parts, strict=True)]
 
 
 def _is_plain(value: Any) -> bool:

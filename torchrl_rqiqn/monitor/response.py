@@ -26,6 +26,8 @@ class ShiftResponse(TensorDictModuleBase):
             to step in, say. It may block.
         calm_steps: control returns after this many steps without an alarm, and at every reset;
             ``None`` waits for the reset.
+        calm_episodes: after an episode with an alarm, go on responding until this many whole
+            episodes have had none. That suits shifts which last, and are noticed late.
     """
 
     def __init__(
@@ -36,21 +38,29 @@ class ShiftResponse(TensorDictModuleBase):
         fallback: Callable[[TensorDictBase], TensorDictBase] | None = None,
         hook: Callable[[Tensor, TensorDictBase], object] | None = None,
         calm_steps: int | None = 20,
+        calm_episodes: int = 0,
     ) -> None:
         if risk is not None and fallback is not None:
             raise ValueError("give a cautious risk or a fallback policy, not both")
         if risk is None and fallback is None and hook is None:
             raise ValueError("give a response: risk, fallback or hook")
         at_least(1, calm_steps=calm_steps)
+        at_least(0, calm_episodes=calm_episodes)
         super().__init__()
         self.actor, self.risk, self.fallback, self.hook = actor, risk, fallback, hook
-        self.calm_steps = calm_steps or NEVER
-        self.in_keys = [*actor.in_keys, "shift_calm"]
+        self.calm_steps, self.calm_episodes = calm_steps or NEVER, calm_episodes
+        self.in_keys = [
+            *actor.in_keys,
+            "shift_calm",
+            *["shift_calm_episodes"] * bool(calm_episodes),
+        ]
         self.out_keys = [*actor.out_keys, "responding"]
         self._before: Tensor | None = None
 
     def forward(self, tensordict: TensorDictBase) -> TensorDictBase:
         responding = tensordict["shift_calm"] < self.calm_steps
+        if self.calm_episodes:
+            responding |= tensordict["shift_calm_episodes"] < self.calm_episodes
         tensordict = self.actor(tensordict).set("responding", responding)
         now, before = responding.view(-1), self._before
         self._before = now

@@ -107,16 +107,26 @@ class ShiftStudy:
         onset: int = 0,
         policy: TensorDictModuleBase | None = None,
         split: Split = Split.TEST,
+        before: Split | None = None,
     ) -> Trial:
-        """Plays the split's episodes with ``parameter`` at ``value`` from step ``onset`` on."""
+        """Plays the split's episodes with ``parameter`` at ``value`` from step ``onset`` on.
+
+        Args:
+            before: each environment first plays an episode of this split, shifted too.
+        """
         record: list[NestedKey] = ["spread", ("next", "shift_scores"), ("next", "shift_alarm")]
         record += [("next", name) for name in self.task.outcomes]
         watched, waves = _WithSpread(policy or self.actor, self.actor), []
         with own_randomness(derive_seed(split)):
-            for env in self.task.waves(split, episodes, shiftable=True):
-                shift = self._shifter(env, parameter, value, onset)
-                env = env.append_transform(self.monitor.clone())
-                waves.append(play(env, watched, record, shift))
+            splits = [split] if before is None else [before, split]
+            each = (self.task.waves(one, episodes, shiftable=True) for one in splits)
+            for envs in zip(*each, strict=True):
+                monitor = self.monitor.clone()
+                for env in envs:
+                    shift = self._shifter(env, parameter, value, onset)
+                    monitor.reset_parent()
+                    steps = play(env.append_transform(monitor), watched, record, shift)
+                waves.append(steps)
         return self._summarise(waves, onset, split)
 
     def _shifter(self, env: EnvBase, name: str, value: float, onset: int) -> Callable[[int], None]:
