@@ -36,6 +36,7 @@ class USVConfig(EnvConfig):
     frames: int = 0  # frames of BoatFeatures; 0 feeds the raw observation to the paper's encoder
     navigator: bool = False  # add the located vortex and remembered obstacles to the frames
     course: bool = False  # add where the boat is beside the line from its start to the goal
+    forecast: bool = False  # add the current ahead, continued from the currents along the track
     mirror: bool = False  # mirror half of each batch
     sensor_noise: float = 0.0  # deviation, in metres and m/s
     sonar_dropout: float = 0.0  # the chance that a beam reports a miss
@@ -54,8 +55,8 @@ class USVConfig(EnvConfig):
         within(0, 1, sonar_dropout=self.sonar_dropout)
         if (self.mirror or self.navigator) and not self.frames:
             raise ValueError("env.mirror and env.navigator need env.frames above 0")
-        if self.course and not self.navigator:
-            raise ValueError("env.course needs env.navigator")
+        if (self.course or self.forecast) and not self.navigator:
+            raise ValueError("env.course and env.forecast need env.navigator")
         for name, value in self.training_physics.items():
             one_of(_TRAINING_PHYSICS, **{"a key of env.training_physics": name})
             if not isinstance(value, int | float):

@@ -113,7 +113,7 @@ def _with_scalars_stored(module: GraphModule) -> GraphModule:
         if is_scalar and node.op == "call_function" and any(map(rank, node.users)):
             with module.graph.inserting_after(node):
                 stored = module.graph.call_function(_aten.as_strided.default, (node, [], []))
-            node.replace_all_uses_with(stored, rank)  # type: ignore[arg-type]
+            node.replace_all_uses_with(stored, rank)
     for node in module.graph.nodes:
         node.meta.clear()  # the compiler refuses the recorder's stand-ins for values
     module.recompile()

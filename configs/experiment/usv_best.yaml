@@ -6,12 +6,14 @@ total_frames: 6_000_000
 env:
   num_envs: 1024
   course: true
+  forecast: true
   training_physics:
     strict_collisions: true
     collision_reward: -150
     off_map_reward: -10
   rules:
     min_distance: 47
+    at_rest: 0.8
 network:
   encoder: [192, 96]
   scale: 40

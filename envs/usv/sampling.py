@@ -76,6 +76,8 @@ def draw_scenes(count: int, source: RandomSource, rules: SceneRules, physics: Ph
 
     heading = given_or_drawn(rules.heading, 2 * math.pi)
     speed = given_or_drawn(rules.speed, physics.max_speed)
+    if rules.speed is None and rules.at_rest:
+        speed = (speed - rules.at_rest * physics.max_speed).clamp_min(0) / (1 - rules.at_rest)
     return Scenes(ends[:, 0], ends[:, 1], heading, speed, vortices, obstacles)
 
 

@@ -60,6 +60,7 @@ class SceneRules:
     goal: list[float] | None = None
     heading: float | None = None
     speed: float | None = None
+    at_rest: float = 0.0  # the chance that a random speed is 0
     edge_speed: list[float] = field(default_factory=lambda: [5.0, 10.0])
     obstacle_radius: list[float] = field(default_factory=lambda: [1.0, 3.0])
     clearance: float = 10.0  # kept free around start and goal
@@ -69,6 +70,7 @@ class SceneRules:
 
     def __post_init__(self) -> None:
         within(0, MAX_OBJECTS, vortices=self.vortices, obstacles=self.obstacles)
+        within(0, 0.99, at_rest=self.at_rest)
         within(1, 10_000, tries=self.tries)
         at_least(0, min_distance=self.min_distance, clearance=self.clearance, speed=self.speed)
         at_least(0, endpoint_margin=self.endpoint_margin, obstacle_margin=self.obstacle_margin)

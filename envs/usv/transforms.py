@@ -14,7 +14,8 @@ from torchrl.envs import Transform
 from torchrl_rqiqn._checks import at_least, within
 from torchrl_rqiqn._compiled import Compiled
 from torchrl_rqiqn.envs.usv.boat import controls
-from torchrl_rqiqn.envs.usv.navigation import Course, Navigator
+from torchrl_rqiqn.envs.usv.course import Course
+from torchrl_rqiqn.envs.usv.navigation import Navigator
 from torchrl_rqiqn.envs.usv.settings import Physics
 from torchrl_rqiqn.envs.usv.sonar import hit_ranges
 
@@ -50,7 +51,8 @@ class BoatFeatures(_Derived):
 
     Args:
         navigate_at: the environment's ``substeps``, to add what a :class:`Navigator` works out.
-        course: with the navigator, also add the boat's place beside its :class:`Course`.
+        course: with the navigator, also add the boat's place beside the line from start to goal.
+        forecast: with the navigator, also add the current ahead of a boat that starts from rest.
     """
 
     def __init__(
@@ -59,18 +61,19 @@ class BoatFeatures(_Derived):
         physics: Physics | None = None,
         navigate_at: int | None = None,
         course: bool = False,
+        forecast: bool = False,
     ) -> None:
         within(1, 64, frames=frames)
         # A copy: the boat knows the physics that it was built for, not what changes later.
         physics = replace(physics or Physics())
         self.frames, self.frame_size = frames, _MOTION + 2 * physics.beams
-        self.navigator = None if navigate_at is None else Navigator(physics, navigate_at)
-        if course and navigate_at is None:
-            raise ValueError("course needs navigate_at")
+        self.navigator = None if navigate_at is None else Navigator(physics, navigate_at, forecast)
+        if (course or forecast) and navigate_at is None:
+            raise ValueError("course and forecast need navigate_at")
         self.course = Course(physics, navigate_at) if course and navigate_at else None
         self._workers = [part for part in (self.course, self.navigator) if part is not None]
         self.size = frames * self.frame_size + sum(part.size for part in self._workers)
-        memory = {"boat_memory": Navigator.memory_size} if self.navigator else {}
+        memory = {"boat_memory": self.navigator.memory_size} if self.navigator else {}
         super().__init__({"features": self.size, **memory})
         self.state_size = sum(self.sizes.values())
         self.max_speed, self.sonar_range = physics.max_speed, physics.sonar_range

@@ -10,11 +10,13 @@ from torchrl_rqiqn.envs.usv import (
     BoatFeatures,
     BoatSensorNoise,
     MirrorBoat,
+    Physics,
     Scenes,
     SonarRiskLevel,
     USVEnv,
     random_scenes,
 )
+from torchrl_rqiqn.envs.usv.flow import current
 from torchrl_rqiqn.envs.usv.navigation import SECTORS, locate_vortex
 
 WALL = {**OPEN_WATER, "obstacles": [[15, 10, 1]]}
@@ -34,7 +36,7 @@ def test_specs():
     parts = (
         ActuatorNoise(0.1, 9),
         BoatSensorNoise(0.1, 0.1),
-        BoatFeatures(2, navigate_at=10, course=True),
+        BoatFeatures(2, navigate_at=10, course=True, forecast=True),
         SonarRiskLevel(),
     )
     check_env_specs(USVEnv(3).append_transform(Compose(*parts)))
@@ -62,9 +64,13 @@ def test_a_mirrored_sample_is_what_the_mirrored_scene_gives():
         scenes.obstacles * torch.tensor([1, -1, 1]),
     )
     actions = torch.randint(6, 9, (12, 6))
-    seen = drive(scenes, actions, BoatFeatures(2, navigate_at=10, course=True)).reshape(-1)
-    true = drive(mirrored, 14 - actions, BoatFeatures(2, navigate_at=10, course=True)).reshape(-1)
-    sample = MirrorBoat(BoatFeatures(2, navigate_at=10, course=True))(seen.clone())
+    seen = drive(
+        scenes, actions, BoatFeatures(2, navigate_at=10, course=True, forecast=True)
+    ).reshape(-1)
+    true = drive(
+        mirrored, 14 - actions, BoatFeatures(2, navigate_at=10, course=True, forecast=True)
+    ).reshape(-1)
+    sample = MirrorBoat(BoatFeatures(2, navigate_at=10, course=True, forecast=True))(seen.clone())
     for key in ("features", "action", ("next", "features")):
         torch.testing.assert_close(sample[key][::2], true[key][::2], atol=1e-5, rtol=0)
         assert torch.equal(sample[key][1::2], seen[key][1::2])
@@ -93,6 +99,22 @@ def test_the_course_gives_the_distances_across_and_along_the_line():
     distances = torch.stack([4 * (10 - y) / 50, 2 * (x - 10) / 50], 1)
     expected = torch.cat([line * 30 / 50, line, distances], 1)
     torch.testing.assert_close(steps["next", "features"][0, :, 29:35], expected)
+
+
+def test_the_forecast_gives_the_current_where_the_boat_has_not_been():
+    vortices = [[22, 15, 25], [24, 6, -20], [5, 30, 18]]
+    actions = torch.tensor([7, 8, 6, 7, 6, 8, 7, 7, 7])[:, None]
+    features = BoatFeatures(1, navigate_at=10, forecast=True)
+    steps = drive(Scenes.from_list([{**OPEN_WATER, "vortices": vortices}]), actions, features)
+    x, y, heading, _ = steps["next", "pose"][0, -1]
+    ahead = x + 6 * heading.cos(), y + 6 * heading.sin()
+    east, north = current(*ahead, torch.tensor(vortices).T[..., None], Physics())
+    true = torch.complex(east, north) * torch.polar(torch.ones(()).double(), -heading)
+    u, v, doubt = steps["next", "features"][0, -1, -30:].view(3, 10)[:, 7]
+    assert true.abs() > 0.3
+    assert (2 * torch.complex(u.sinh(), v.sinh())).item() == pytest.approx(true.item(), abs=0.02)
+    assert doubt < 0.01
+    assert steps["features"].isfinite().all()
 
 
 def test_the_risk_level_is_the_nearest_hit_over_the_range():

@@ -107,7 +107,9 @@ class USVTask(Task):
         settings = self.env_config
         navigate_at = self.substeps(split) if settings.navigator else None
         return (
-            BoatFeatures(settings.frames, settings.physics, navigate_at, settings.course)
+            BoatFeatures(
+                settings.frames, settings.physics, navigate_at, settings.course, settings.forecast
+            )
             if settings.frames
             else None
         )
