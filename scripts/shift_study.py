@@ -4,14 +4,12 @@ Each agent's results are kept in docs/results/, and those that are there are not
 """
 
 import sys
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 from common import DOCS, publish, recorded, trained
-from tensordict import TensorDictBase
 
 import torchrl_rqiqn as rq
 from torchrl_rqiqn.reports.figures import plot_spread
@@ -39,10 +37,15 @@ BOAT_SHIFTS = {
 }
 RESPONDED_TO = (("current", 1.5), ("turn_rate", 0.5 * np.pi / 6))
 """There is a fallback for each of these."""
-CAUTIOUS = (
-    *("+env.training_physics.collision_reward=-400", "network.scale=60", "evaluation.risk=mean"),
-    *("evaluation.validations=0", "evaluation.episodes=6", "evaluation.calibration_episodes=0"),
-)
+FALLBACK_TRAINING = {
+    "current": (
+        "+env.training_physics.collision_reward=-200",
+        "total_frames=5_000_000",
+        "network.encoder=[192,96]",
+        "optimizer.lr=1e-3",
+    ),
+    "turn_rate": ("+env.training_physics.collision_reward=-400",),
+}
 
 
 def settled_cartpole(seed: int) -> dict[str, Any]:
@@ -105,52 +108,41 @@ def noisy(seed: int) -> dict[str, Any]:
     return {"detection": found}
 
 
-def fallbacks(monitor: rq.ShiftMonitor) -> Callable[[TensorDictBase], TensorDictBase]:
-    """Cautious agents trained in each shift. The residual's score says which one is needed."""
-    for_current, for_rudder = (
-        rq.load_policy(
-            trained(
-                "usv",
-                "rqiqn",
-                100,
-                *CAUTIOUS,
-                f"+env.training_physics.{name}={value}",
-                tag=f"-{name}",
-            )["run_dir"]
-        )
-        for name, value in RESPONDED_TO
-    )
-    column = monitor.names.index("residual")
+def fallback(name: str, value: float) -> str:
+    """The folder of a cautious agent that was trained in this shift."""
+    cautious = [*FALLBACK_TRAINING[name], "network.scale=60", "evaluation.risk=mean"]
+    unused = ["validations=0", "episodes=6", "calibration_episodes=0"]
+    overrides = [
+        f"+env.training_physics.{name}={value}",
+        *cautious,
+        *(f"evaluation.{one}" for one in unused),
+    ]
+    return trained("usv", "rqiqn", 100, *overrides, tag=f"-{name}")["run_dir"]
 
-    def act(rows: TensorDictBase) -> TensorDictBase:
-        moves_oddly = rows["shift_scores"][:, column] > monitor.threshold
-        actions = (policy(rows)["action"] for policy in (for_rudder, for_current))
-        return rows.set("action", torch.where(moves_oddly, *actions))
 
-    return act
+def responses(study: ShiftStudy, name: str, value: float) -> list[Trial]:
+    respond = partial(rq.ShiftResponse, study.actor, calm_steps=None)
+    trial, other = partial(study.trial, name, value, 1000), rq.load_policy(fallback(name, value))
+    return [
+        trial(policy=respond(risk=rq.CVaR(0.25))),
+        trial(policy=respond(fallback=other)),
+        trial(policy=respond(fallback=other, calm_episodes=1), before=Split.VALIDATION),
+    ]
 
 
 def boat(seed: int) -> dict[str, Any]:
     study = calibrated(trained("usv", "rqiqn", seed))
+    study.task.wave = 1000
     found, outcomes = false_alarms(study), {}
-    respond, fallback = (
-        partial(rq.ShiftResponse, study.actor, calm_steps=None),
-        fallbacks(study.monitor),
-    )
-    guarded = [
-        {"policy": respond(risk=rq.CVaR(0.25))},
-        {"policy": respond(fallback=fallback)},
-        {"policy": respond(fallback=fallback, calm_episodes=1), "before": Split.VALIDATION},
-    ]
     for name, values in BOAT_SHIFTS.items():
         for value in values:
-            trials = [study.trial(name, value, 500 if (name, value) in RESPONDED_TO else 200)]
-            found[f"{name} {value:.3g}"] = detections(study, trials[0])
-            if (name, value) in RESPONDED_TO:
-                trials += [study.trial(name, value, 500, **response) for response in guarded]
-                outcomes[f"{name} {value:.3g}"] = [
-                    [float(trial.metrics[one].double().mean()) for one in ("collision", "success")]
-                    for trial in trials
+            label, responded_to = f"{name} {value:.3g}", (name, value) in RESPONDED_TO
+            trial = study.trial(name, value, 1000 if responded_to else 200)
+            found[label] = detections(study, trial)
+            if responded_to:
+                outcomes[label] = [
+                    [float(one.metrics[key].double().mean()) for key in ("collision", "success")]
+                    for one in (trial, *responses(study, name, value))
                 ]
     return {"detection": found, "fallback": outcomes}
 

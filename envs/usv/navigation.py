@@ -69,7 +69,7 @@ class Navigator:
         flow = torch.cat([vx - speed] * (self.kept + 1), 1), torch.cat([vy] * (self.kept + 1), 1)
         here = torch.zeros_like(flow[0])
         unknown = torch.cat([here[:, :1]] * SECTORS, 1)
-        return self._conclude(observation, speed, (here, here), flow, (unknown, unknown))
+        return self._conclude(observation, speed, (here, here), flow, (unknown, unknown), 1)
 
     def extend(self, memory: Tensor, action: Tensor, observation: Tensor) -> Tensor:
         """Features and memory, side by side, after ``action`` has led to ``observation``."""
@@ -98,14 +98,23 @@ class Navigator:
         return self._conclude(observation, speed, (track_x, track_y), (flow_x, flow_y), obstacles)
 
     def _conclude(
-        self, observation: Tensor, speed: Tensor, track: Pair, flow: Pair, obstacles: Pair
+        self,
+        observation: Tensor,
+        speed: Tensor,
+        track: Pair,
+        flow: Pair,
+        obstacles: Pair,
+        distinct: int = forecast.SAMPLES,
     ) -> Tensor:
         x = torch.cat([obstacles[0], observation[:, 4::2]], 1)
         y = torch.cat([obstacles[1], observation[:, 5::2]], 1)
         nearness, (x, y) = _nearest_by_sector(x, y, self.physics.sonar_range)
-        water = _water_features(*((pair[0][:, -3:], pair[1][:, -3:]) for pair in (track, flow)))
+        water = _water_features(_latest(track, 3), _latest(flow, 3))
         features = [speed / self.physics.max_speed, *water, nearness]
-        features += forecast.forecast_features(track, flow) if self.forecasts else []
+        if self.forecasts:
+            features += forecast.forecast_features(
+                _latest(track, distinct), _latest(flow, distinct)
+            )
         memory = [speed, flow[0][:, 1:], flow[1][:, 1:]]
         memory += [observation[:, 2:3], track[0][:, 1:], x, observation[:, 3:4], track[1][:, 1:], y]
         return torch.cat(features + memory, 1)
@@ -173,6 +182,10 @@ def _nearest_by_sector(x: Tensor, y: Tensor, reach: float) -> tuple[Tensor, Pair
         empty.scatter_add(1, sector, x * wins) / ties,
         empty.scatter_add(1, sector, y * wins) / ties,
     )
+
+
+def _latest(pair: Pair, count: int) -> Pair:
+    return pair[0][:, -count:], pair[1][:, -count:]
 
 
 def _change(pair: Pair) -> Pair:
