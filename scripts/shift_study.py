@@ -46,6 +46,7 @@ FALLBACK_TRAINING = {
     ),
     "turn_rate": ("+env.training_physics.collision_reward=-400",),
 }
+FALLBACK_RISK = {"current": "cvar", "turn_rate": "mean"}
 
 
 def settled_cartpole(seed: int) -> dict[str, Any]:
@@ -110,7 +111,7 @@ def noisy(seed: int) -> dict[str, Any]:
 
 def fallback(name: str, value: float) -> str:
     """The folder of a cautious agent that was trained in this shift."""
-    cautious = [*FALLBACK_TRAINING[name], "network.scale=60", "evaluation.risk=mean"]
+    cautious = [*FALLBACK_TRAINING[name], "network.scale=60"]
     unused = ["validations=0", "episodes=6", "calibration_episodes=0"]
     overrides = [
         f"+env.training_physics.{name}={value}",
@@ -122,7 +123,8 @@ def fallback(name: str, value: float) -> str:
 
 def responses(study: ShiftStudy, name: str, value: float) -> list[Trial]:
     respond = partial(rq.ShiftResponse, study.actor, calm_steps=None)
-    trial, other = partial(study.trial, name, value, 1000), rq.load_policy(fallback(name, value))
+    trial = partial(study.trial, name, value, 1000)
+    other = rq.load_policy(fallback(name, value), risk=FALLBACK_RISK[name])
     return [
         trial(policy=respond(risk=rq.CVaR(0.25))),
         trial(policy=respond(fallback=other)),
@@ -132,7 +134,7 @@ def responses(study: ShiftStudy, name: str, value: float) -> list[Trial]:
 
 def boat(seed: int) -> dict[str, Any]:
     study = calibrated(trained("usv", "rqiqn", seed))
-    study.task.wave = 1000
+    study.task.wave, study.task.env_config.evaluation_max_steps = 1000, 300
     found, outcomes = false_alarms(study), {}
     for name, values in BOAT_SHIFTS.items():
         for value in values:
