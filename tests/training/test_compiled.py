@@ -8,9 +8,12 @@ from torchrl.data import Categorical
 from torchrl.envs import ExplorationType, set_exploration_type
 
 import torchrl_rqiqn as rq
-from tests.helpers import needs_compiler, needs_cuda, table_actor, tiny, tiny_run
+from tests.helpers import AGENTS, needs_compiler, needs_cuda, table_actor, tiny, tiny_run
 from torchrl_rqiqn._compiled import Compiled
+from torchrl_rqiqn.configs.parsing import train_config
 from torchrl_rqiqn.envs.usv import BoatFeatures, USVEnv
+from torchrl_rqiqn.tasks import make_task
+from torchrl_rqiqn.training.compiling import compile_environment
 from torchrl_rqiqn.training.folder import RunFolder
 
 pytestmark = pytest.mark.usefixtures("no_pictures")
@@ -87,6 +90,28 @@ def test_a_compiled_run_equals_an_eager_one(tmp_path):
     torch.testing.assert_close(
         *(RunFolder(run).load_weights("last") for run in runs), rtol=0, atol=1e-4
     )
+
+
+@needs_compiler
+@pytest.mark.parametrize("agent", AGENTS)
+def test_every_agents_record_repeats_its_eager_run(agent, tmp_path, monkeypatch):
+    monkeypatch.setattr("torch._inductor.compile", lambda record, *_: torch.no_grad()(record))
+    task = {"dqn": "Taxi-v4", "c51": "Blackjack-v1"}.get(agent, "CartPole-v1")
+    shared = ["experiment=gym", f"env.id={task}", f"agent={agent}", "optimizer.eps=1e-3"]
+    shared += ["network.scale=10", f"agent.munchausen={agent == 'iqn'}"]
+    runs = [tiny_run(tmp_path / str(flag), *shared, f"compile={flag}") for flag in (False, True)]
+    torch.testing.assert_close(
+        *(RunFolder(run).load_weights("last") for run in runs), rtol=0, atol=1e-4
+    )
+
+
+@pytest.mark.parametrize("experiment", ["usv", "usv_paper"])
+def test_a_run_compiles_its_boats_and_their_features(experiment, monkeypatch):
+    compiled = []
+    for kind in (USVEnv, BoatFeatures):
+        monkeypatch.setattr(kind, "compile", lambda self: compiled.append(type(self)))
+    compile_environment(make_task(train_config([f"experiment={experiment}"])).specimen)
+    assert set(compiled) == ({USVEnv, BoatFeatures} if experiment == "usv" else {USVEnv})
 
 
 def test_without_a_compiler_it_says_so_and_runs(tmp_path, monkeypatch, capsys):
