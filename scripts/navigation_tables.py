@@ -142,9 +142,16 @@ def plot_tradeoff() -> Figure:
         axes.plot(time[-1], collision[-1], marker="s", color=line.get_color())
         for label, *point in zip(RISKS, time, collision, strict=True):
             text = label.replace("CVaR", "").strip()
-            axes.annotate(text, tuple(point), (5, 4), textcoords="offset points", fontsize=8)
-    axes.set(xlabel="time to the goal (s)", ylabel="collisions (%)", ylim=0)
-    axes.legend(title="labels are CVaR levels")
+            axes.annotate(
+                text,
+                tuple(point),
+                (0, -13 if label == "adaptive CVaR" else 6),
+                textcoords="offset points",
+                fontsize=8,
+                ha="center",
+            )
+    axes.set(xlabel="time to the goal (s)", ylabel="collisions (%)", xlim=(33, 45), ylim=(0, 4))
+    axes.legend(title="labels are CVaR levels", loc="lower right")
     return figure
 
 

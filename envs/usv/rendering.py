@@ -69,7 +69,7 @@ def plot_paths(
     """
     columns = min(len(scenes), 3)
     rows = -(-len(scenes) // columns)
-    figure = Figure(figsize=(4 * columns, 4.1 * rows), layout="constrained")
+    figure = Figure(figsize=(4 * columns, 4.1 * rows + 0.4), layout="constrained")
     for index in range(len(scenes)):
         axes = figure.add_subplot(rows, columns, index + 1)
         draw_scene(axes, scenes[index], physics)
