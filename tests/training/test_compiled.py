@@ -56,7 +56,7 @@ def test_compiled_equals_eager_with_fresh_randomness():
     envs = [env.append_transform(one) for env, one in zip(envs, features, strict=True)]
     action = torch.randint(9, (8,))
     eager, compiled = (env.step(env.reset().set("action", action)) for env in envs)
-    torch.testing.assert_close(compiled.to_dict(), eager.to_dict(), atol=1e-3, rtol=1e-4)
+    torch.testing.assert_close(compiled.to_dict(), eager.to_dict(), atol=1e-4, rtol=1e-5)
 
     network = rq.ValueNetwork(torch.nn.Linear(26, 8), rq.ImplicitQuantileHead(8, 9, []))
     actor = rq.QuantileActor(network, Categorical(9), fractions=4)
