@@ -15,6 +15,7 @@ import torch
 from common import DOCS, RUNS, publish, recorded, trained
 from navigation_tables import (
     ABLATION,
+    COLUMNS,
     DENSITIES,
     NOISES,
     RISKS,
@@ -29,14 +30,13 @@ from torchrl_rqiqn.envs.usv.sampling import BENCHMARK_RULES
 from torchrl_rqiqn.tasks import Split
 from torchrl_rqiqn.training.evaluation import measure
 
-KEPT = ("success", "success_strict", "collision", "timeout", "return", "time", "energy")
 DENSE_SCENES_SEED = 7
 SEEDS = {"rqiqn_released": 3}
 """For Table 1, where it is not 5."""
 
 
 def kept(results: dict[str, Any], *more: str) -> dict[str, Any]:
-    return {name: results[name] for name in (*KEPT, *more)}
+    return {name: results[name] for name in (*COLUMNS, *more)}
 
 
 def evaluated(folder: str, risk: str, level: float | None = None) -> dict[str, Any]:
