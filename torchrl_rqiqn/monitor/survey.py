@@ -19,7 +19,7 @@ _REACH = 12.0
 """Metres from the track within which a fitted vortex is believed."""
 _TOLERANCE = 0.01
 _EXPLAINED = 1e-3
-"""The misfit, in m/s, below which vortices explain the currents. Rounding leaves about 1e-5."""
+"""The misfit, in m/s, below which vortices explain the currents."""
 
 
 def sample_current(
