@@ -26,7 +26,7 @@ from navigation_tables import (
 
 import torchrl_rqiqn as rq
 from torchrl_rqiqn.envs.usv import plot_paths, random_scenes
-from torchrl_rqiqn.envs.usv.sampling import BENCHMARK_RULES
+from torchrl_rqiqn.envs.usv.benchmark import BENCHMARK_RULES
 from torchrl_rqiqn.tasks import Split
 from torchrl_rqiqn.training.evaluation import measure
 

@@ -22,7 +22,7 @@ _NARROW = 16
 _aten = torch.ops.aten
 
 
-def options_for(device: torch.device) -> dict[str, Any]:
+def _options_for(device: torch.device) -> dict[str, Any]:
     """The compiler's options."""
     # Generated code then draws from torch's own random stream, so checkpoints can restore it.
     options = {"fallback_random": True, "size_asserts": False}
@@ -88,7 +88,7 @@ class Compiled:
         before = [tensor.detach().clone() for tensor in self.state]
         with torch.random.fork_rng(devices=[] if on_cpu else [inputs[0].device]):
             graph = make_fx(lambda *tensors: list(self.function(*tensors)), rewritten)(*examples)
-        options = options_for(inputs[0].device) | {"triton.cudagraphs": self.cuda_graphs}
+        options = _options_for(inputs[0].device) | {"triton.cudagraphs": self.cuda_graphs}
         with torch.no_grad():
             # Recording ran the function. Undone, a resumed run equals one that never stopped.
             for tensor, saved in zip(self.state, before, strict=True):

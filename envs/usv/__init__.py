@@ -11,7 +11,8 @@ __getattr__, __all__ = lazy_exports(
     {
         "env": ["USVEnv"],
         "rendering": ["draw_scene", "plot_paths"],
-        "sampling": ["benchmark_scenes", "random_scenes"],
+        "benchmark": ["benchmark_scenes"],
+        "sampling": ["random_scenes"],
         "scenes": ["Scenes"],
         "settings": ["Physics", "SceneRules", "Stage"],
         "transforms": ["BoatFeatures", "BoatSensorNoise", "MirrorBoat", "SonarRiskLevel"],

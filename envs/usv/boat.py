@@ -6,12 +6,16 @@ The batch is the last axis here, so that sums over a scene's few vortices and ob
 from __future__ import annotations
 
 import math
-from typing import NamedTuple
+from dataclasses import replace
+from itertools import accumulate
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
+from torchrl_rqiqn._compiled import Compiled
 from torchrl_rqiqn.envs.usv.flow import current
+from torchrl_rqiqn.envs.usv.pairs import Pair, stored, unit
 from torchrl_rqiqn.envs.usv.scenes import ABSENT, Scenes
 from torchrl_rqiqn.envs.usv.settings import Physics
 from torchrl_rqiqn.envs.usv.sonar import sonar_hits
@@ -70,7 +74,8 @@ def controls(action: Tensor) -> tuple[Tensor, Tensor]:
 def first_observation(world: World, physics: Physics) -> Tensor:
     """The observation ``[B, 4 + 2 beams]`` before any action."""
     x, y, heading, speed = world.pose.unbind()
-    return _observe(world, *_velocity(x, y, heading, speed, world.vortices, physics), physics)
+    velocity = _velocity(x, y, unit(heading), speed, world.vortices, physics)
+    return _observe(world, *velocity, physics)
 
 
 def advance(
@@ -81,12 +86,12 @@ def advance(
     gain = throttle * (physics.acceleration * physics.dt)
     turn = rudder * (physics.turn_rate * physics.dt)
     x, y, heading, speed = world.pose.unbind()
+    *headings, heading = accumulate([turn] * substeps, initial=heading)
     track_x, track_y = [], []
-    for _ in range(substeps):
-        vx, vy = _velocity(x, y, heading, speed, world.vortices, physics)
+    for cos, sin in zip(*map(torch.unbind, stored(unit(torch.stack(headings)))), strict=True):
+        vx, vy = _velocity(x, y, (cos, sin), speed, world.vortices, physics)
         x, y = x.add(vx, alpha=physics.dt), y.add(vy, alpha=physics.dt)
         speed = gain.add(speed, alpha=1 - physics.drag * physics.dt).clamp(0, physics.max_speed)
-        heading = heading + turn
         track_x.append(x)
         track_y.append(y)
     pose = torch.stack([x, y, heading % (2 * math.pi), speed])
@@ -123,12 +128,34 @@ def advance(
     }
 
 
+class CompiledAdvance:
+    """:func:`advance` as one program, for the settings of the latest call."""
+
+    def __init__(self) -> None:
+        self._settings: tuple[Any, ...] = ()
+
+    def __call__(
+        self, world: World, action: Tensor, physics: Physics, substeps: int, max_steps: int
+    ) -> tuple[World, dict[str, Tensor]]:
+        if (physics, substeps, max_steps) != self._settings:
+            self._settings = replace(physics), substeps, max_steps
+            self._program = Compiled(self._tensors)
+        pose, steps, strayed, *entries = self._program(action, *world)
+        world = world._replace(pose=pose, steps=steps, strayed=strayed)
+        return world, dict(zip(self._names, entries, strict=True))
+
+    def _tensors(self, action: Tensor, *parts: Tensor) -> list[Tensor]:
+        world, entries = advance(World(*parts), action, *self._settings)
+        self._names = list(entries)
+        return [world.pose, world.steps, world.strayed, *entries.values()]
+
+
 def _velocity(
-    x: Tensor, y: Tensor, heading: Tensor, speed: Tensor, vortices: Tensor, physics: Physics
-) -> tuple[Tensor, Tensor]:
+    x: Tensor, y: Tensor, bow: Pair, speed: Tensor, vortices: Tensor, physics: Physics
+) -> Pair:
     """Velocity over ground, in the map's frame."""
     flow_x, flow_y = current(x, y, vortices, physics)
-    return flow_x.addcmul(speed, heading.cos()), flow_y.addcmul(speed, heading.sin())
+    return flow_x.addcmul(speed, bow[0]), flow_y.addcmul(speed, bow[1])
 
 
 def _contacts(
@@ -149,7 +176,7 @@ def _contacts(
 
 def _observe(world: World, vx: Tensor, vy: Tensor, physics: Physics) -> Tensor:
     x, y, heading, _ = world.pose.unbind()
-    cos, sin = heading.cos(), heading.sin()
+    cos, sin = stored(unit(heading))
 
     def in_boat_frame(east: Tensor, north: Tensor) -> tuple[Tensor, Tensor]:
         return east * cos + north * sin, north * cos - east * sin

@@ -12,8 +12,7 @@ from torchrl.data import Categorical, Composite, Unbounded
 from torchrl.envs import EnvBase
 
 from torchrl_rqiqn._checks import at_least, within
-from torchrl_rqiqn._compiled import options_for
-from torchrl_rqiqn.envs.usv.boat import ACTIONS, World, advance, first_observation
+from torchrl_rqiqn.envs.usv.boat import ACTIONS, CompiledAdvance, World, advance, first_observation
 from torchrl_rqiqn.envs.usv.pool import ScenePool
 from torchrl_rqiqn.envs.usv.scenes import Scenes
 from torchrl_rqiqn.envs.usv.settings import MAX_BEAM_TESTS, MAX_BOATS, Physics, SceneRules, Stage
@@ -181,11 +180,14 @@ class USVEnv(EnvBase):
             self._pool.seed(seed)
 
     def compile(self, **options: Any) -> USVEnv:
-        """Runs the physics under ``torch.compile``. Resets stay eager: their sizes vary."""
+        """Compiles the physics, anew whenever it changes. Resets stay eager: their sizes vary.
+
+        Args:
+            options: for ``torch.compile``, such as ``mode``. With none, a step is recorded and
+                goes straight to the compiler, which is quicker.
+        """
         usual: dict[str, Any] = {"dynamic": False, "fullgraph": True}
-        if "mode" not in options:
-            usual["options"] = options_for(self.device)
-        self._advance = torch.compile(advance, **usual | options)
+        self._advance = torch.compile(advance, **usual | options) if options else CompiledAdvance()
         return self
 
     def eager(self) -> USVEnv:

@@ -9,7 +9,7 @@ import math
 import torch
 from torch import Tensor
 
-from torchrl_rqiqn.envs.usv.pairs import Pair, over
+from torchrl_rqiqn.envs.usv.pairs import Pair, over, stored
 
 SAMPLES = 9
 """Enough for four vortices in a uniform stream."""
@@ -56,18 +56,12 @@ def continued(track: Pair, flow: Pair, points: Pair, used: Tensor) -> Pair:
         x, y = x[:, :-1], y[:, :-1]
         apart = (x[:, -1:] - here[0]).abs() + (y[:, -1:] - here[1]).abs() > _APART
         terms.append((a[:, -1:], b[:, -1:], here, apart))
-        differences = _stored(
+        differences = stored(
             over((x - here[0], y - here[1]), (a[:, :-1] - a[:, -1:], b[:, :-1] - b[:, -1:]))
         )
     value = differences[0].expand(-1, len(used)), differences[1].expand(-1, len(used))
     for depth, (a, b, here, apart) in reversed(list(enumerate(terms))):
         rest = over((points[0] - here[0], points[1] - here[1]), value)
         goes_on = (apart & (used > depth + 1)).to(a.dtype)
-        value = _stored((a + goes_on * rest[0], b + goes_on * rest[1]))
+        value = stored((a + goes_on * rest[0], b + goes_on * rest[1]))
     return value[0], -value[1]
-
-
-def _stored(pair: Pair) -> Pair:
-    """The same pair. Without it the compiler writes the whole fraction out, which never ends."""
-    both = torch.stack(pair)
-    return both[0], both[1]

@@ -1,5 +1,6 @@
 """Complex arithmetic on pairs ``(x, y)`` of real tensors, since ONNX has no complex numbers."""
 
+import torch
 from torch import Tensor
 
 Pair = tuple[Tensor, Tensor]
@@ -8,6 +9,12 @@ TINY = 1e-9
 
 def unit(angle: Tensor) -> Pair:
     return angle.cos(), angle.sin()
+
+
+def stored(pair: Pair) -> Pair:
+    """The same pair, which the compiler then works out once, and not again wherever it is read."""
+    x, y = torch.stack(pair).unbind()
+    return x, y
 
 
 def times(a: Pair, b: Pair) -> Pair:

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from torchrl_rqiqn.envs.usv.boat import World, first_observation
-from torchrl_rqiqn.envs.usv.sampling import TorchSource, draw_scenes
+from torchrl_rqiqn.envs.usv.sampling import draw_scenes
 from torchrl_rqiqn.envs.usv.settings import Physics, SceneRules, Stage
 
 REFILL = 4096
@@ -62,7 +62,7 @@ class ScenePool:
             size = max(count, self._next_refill)
             room = _BEAM_TESTS // (physics.beams * self.sizes[1])
             self._next_refill = min(8 * size, max(REFILL, 2 * count), room)
-            scenes = draw_scenes(size, TorchSource(self.generator), self.stages[stage][1], physics)
+            scenes = draw_scenes(size, self.generator, self.stages[stage][1], physics)
             self._unused = World.at_start(scenes, self.sizes, self.dtype, self.generator.device)
             self._stage, self._seen = stage, None
         if self._seen is None or self._seen[0] != physics:

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from torchrl_rqiqn.envs.usv.pairs import stored, unit
 from torchrl_rqiqn.envs.usv.settings import Physics
 
 
@@ -17,7 +18,7 @@ def sonar_hits(x: Tensor, y: Tensor, radius: Tensor, physics: Physics) -> Tensor
     """
     beam = torch.arange(physics.beams, dtype=x.dtype, device=x.device) - (physics.beams - 1) / 2
     angle = beam.view(-1, 1, 1) * (physics.sonar_angle / max(physics.beams - 1, 1))
-    cos, sin = angle.cos(), angle.sin()
+    cos, sin = stored(unit(angle))
     along = torch.addcmul(x * cos, y, sin)
     across = torch.addcmul(x * sin, y, -cos)
     squared_half_chord = torch.addcmul(radius * radius, across, across, value=-1)

@@ -77,6 +77,7 @@ class BoatFeatures(_Derived):
         super().__init__({"features": self.size, **memory})
         self.state_size = sum(self.sizes.values())
         self.max_speed, self.sonar_range = physics.max_speed, physics.sonar_range
+        self._program: Compiled | None = None
 
     def frame(self, observation: Tensor, last_action: Tensor) -> Tensor:
         """``[..., 7 + 2 beams]`` from ``[..., 4 + 2 beams]`` and ``[...]``."""
@@ -123,7 +124,7 @@ class BoatFeatures(_Derived):
 
     def compile(self) -> Self:
         """Compiles the features, once for each number of boats."""
-        self._entries = Compiled(self._entries)  # type: ignore[assignment]
+        self._program = Compiled(self._entries)
         return self
 
     def _entries(self, observation: Tensor, *earlier: Tensor) -> Sequence[Tensor]:
@@ -135,13 +136,19 @@ class BoatFeatures(_Derived):
         return [part.contiguous() for part in state.split(list(self.sizes.values()), 1)]
 
     def _call(self, reset: TensorDictBase) -> TensorDictBase:
-        return self._write(reset)
+        return self._write(reset, (self._program or self._entries)(reset["observation"]))
 
     def _step(self, tensordict: TensorDictBase, after: TensorDictBase) -> TensorDictBase:
-        return self._write(after, *(tensordict[key] for key in ("action", *self.sizes)))
+        earlier = [tensordict[key] for key in self.sizes]
+        inputs = [after["observation"], tensordict["action"], *earlier]
+        if (moving := tensordict.get("_step", None)) is None:
+            return self._write(after, (self._program or self._entries)(*inputs))
+        # TorchRL's partial step: the other boats keep what they had.
+        rows = moving.view(-1).nonzero().view(-1)
+        pairs = zip(earlier, self._entries(*(part[rows] for part in inputs)), strict=True)
+        return self._write(after, [whole.index_copy(0, rows, part) for whole, part in pairs])
 
-    def _write(self, tensordict: TensorDictBase, *earlier: Tensor) -> TensorDictBase:
-        entries = self._entries(tensordict["observation"], *earlier)
+    def _write(self, tensordict: TensorDictBase, entries: Sequence[Tensor]) -> TensorDictBase:
         for key, entry in zip(self.sizes, entries, strict=True):
             tensordict.set(key, entry)
         return tensordict

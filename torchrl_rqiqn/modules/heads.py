@@ -116,7 +116,11 @@ class FixedQuantileHead(ValueHead):
     def forward(self, features: Tensor, *fractions: Tensor) -> Tensor:
         steps = self.values(features).reshape(*features.shape[:-1], self.outputs, -1)
         index = (_unbroadcast(fractions[0]) * self.outputs).long().clamp(0, self.outputs - 1)
-        return steps.gather(-2, index.unsqueeze(-1).expand(*fractions[0].shape, steps.shape[-1]))
+        # Along the last axis, gathering is several times faster.
+        actions = steps.shape[-1]
+        flat = torch.arange(actions, device=index.device).add(index.unsqueeze(-1), alpha=actions)
+        picked = steps.flatten(-2).gather(-1, flat.flatten(-2).expand(*features.shape[:-1], -1))
+        return picked.unflatten(-1, (-1, actions))
 
 
 class CategoricalHead(ValueHead):

@@ -14,10 +14,11 @@ from torch import Tensor, nn
 from torchrl.envs import EnvBase, Transform
 
 from torchrl_rqiqn.configs.schema import TrainConfig
+from torchrl_rqiqn.envs.usv.benchmark import BENCHMARK_RULES, benchmark_scenes
 from torchrl_rqiqn.envs.usv.boat import controls
 from torchrl_rqiqn.envs.usv.env import OUTCOMES, USVEnv
 from torchrl_rqiqn.envs.usv.rendering import BoatView, plot_paths
-from torchrl_rqiqn.envs.usv.sampling import BENCHMARK_RULES, benchmark_scenes, random_scenes
+from torchrl_rqiqn.envs.usv.sampling import random_scenes
 from torchrl_rqiqn.envs.usv.scenes import Scenes
 from torchrl_rqiqn.envs.usv.transforms import (
     BoatFeatures,
@@ -33,7 +34,7 @@ from .episodes import at_end, play, returns_to_go
 
 REPORTED_DISCOUNT = 0.99
 TABLE_1_EPISODES = 500
-_benchmark_scenes = lru_cache(1)(benchmark_scenes)  # drawing them takes seconds
+_benchmark_scenes = lru_cache(1)(benchmark_scenes)  # a study evaluates many runs on them
 _AS_TRAINED = (Split.TRAINING, Split.CALIBRATION)
 
 
