@@ -32,6 +32,20 @@ def drive(scenes, actions, transform):
     )
 
 
+def test_a_boat_that_a_partial_step_leaves_out_keeps_its_features():
+    whole, partial = (
+        USVEnv(3, seed=0).append_transform(BoatFeatures(2, navigate_at=10, course=True))
+        for _ in range(2)
+    )
+    action, moving = torch.tensor([8, 0, 6]), torch.tensor([True, False, True])
+    start = partial.reset().set("action", action)
+    after = partial.step(start.clone().set("_step", moving))["next"]
+    expected = whole.step(whole.reset().set("action", action))["next"]
+    for key in ("features", "boat_memory"):
+        assert not torch.equal(expected[key][1], start[key][1])
+        torch.testing.assert_close(after[key], expected[key].where(moving[:, None], start[key]))
+
+
 def test_specs():
     parts = (
         ActuatorNoise(0.1, 9),

@@ -3,6 +3,7 @@ import math
 from dataclasses import replace
 from functools import partial
 
+import numpy as np
 import pytest
 import torch
 from tensordict.nn import TensorDictModule
@@ -19,6 +20,7 @@ from torchrl_rqiqn.envs.usv import (
     benchmark_scenes,
     random_scenes,
 )
+from torchrl_rqiqn.envs.usv.benchmark import BENCHMARK_RULES
 
 COAST = 4
 
@@ -71,6 +73,17 @@ def test_the_first_benchmark_scene():
     scene = benchmark_scenes(1)
     close(scene.vortices[0, 0], [13.6429, 19.2142, 31.0012], 1e-4)
     close(scene.obstacles[0, -1], [23.7741, 29.8902, 2.5479], 1e-4)
+
+
+def test_a_benchmark_scene_that_runs_out_of_tries_spends_them_all(monkeypatch):
+    monkeypatch.setattr(BENCHMARK_RULES, "tries", 3)
+    scenes = benchmark_scenes(20)
+    # Three vortices take four numbers each, and three obstacles three.
+    draws = torch.from_numpy(np.random.RandomState(348).random_sample((20, 21)))
+    placed = scenes.vortices[..., 2] != 0
+    assert scenes.vortices.shape == (20, 8, 3)
+    assert 20 < placed.sum() < 60
+    assert (scenes.vortices[..., :1] == 50 * draws[:, None, :12:4]).any(-1)[placed].all()
 
 
 def test_motion_and_reward():

@@ -79,6 +79,18 @@ def test_compiled_equals_eager_with_fresh_randomness():
     assert not torch.equal(first["quantiles"], second["quantiles"])
 
 
+@pytest.mark.parametrize("options", [{}, {"backend": "eager"}])
+def test_a_compiled_boat_follows_changes_to_its_physics(options, monkeypatch):
+    monkeypatch.setattr("torch._inductor.compile", lambda record, *_: record)
+    eager, compiled = (USVEnv(4, seed=0, substeps=2) for _ in range(2))
+    states = eager.reset(), compiled.compile(**options).reset()
+    for current in (1.0, 3.0):
+        for env, state in zip((eager, compiled), states, strict=True):
+            env.physics.current = current
+            env.step(state.set("action", torch.arange(4)))
+        torch.testing.assert_close(*(state["next"].to_dict() for state in states))
+
+
 @needs_compiler
 def test_a_compiled_run_equals_an_eager_one(tmp_path):
     masked = ["experiment=gym", "env.id=Taxi-v4", "exploration.longest_hold=5", "network.scale=10"]

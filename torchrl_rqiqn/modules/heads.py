@@ -49,7 +49,9 @@ class ValueHead(nn.Module):
 
     def values(self, features: Tensor) -> Tensor:
         """``[..., actions]``, or ``[..., outputs, actions]`` where there are several outputs."""
-        values = self.layers(features)
+        # With more axes a layer's output is a view, and ReLU in place on a view copies gradients.
+        values = self.layers(features.reshape(-1, features.shape[-1]))
+        values = values.view(*features.shape[:-1], values.shape[-1])
         if self.outputs > 1:
             values = values.unflatten(-1, (self.outputs, -1))
         if self.dueling:

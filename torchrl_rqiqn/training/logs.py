@@ -7,9 +7,10 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 import yaml
-from matplotlib.figure import Figure
+from PIL import Image
 from tensordict import TensorDictBase
 from torch import Tensor
 from torch.utils.tensorboard import SummaryWriter
@@ -87,5 +88,6 @@ class Board:
             if isinstance(value, int | float):
                 self.writer.add_scalar(prefix + name, value, frames)
 
-    def figure(self, name: str, figure: Figure, frames: int) -> None:
-        self.writer.add_figure(name, figure, frames, close=False)
+    def picture(self, name: str, file: Path, frames: int) -> None:
+        with Image.open(file) as image:
+            self.writer.add_image(name, np.asarray(image.convert("RGB")), frames, dataformats="HWC")

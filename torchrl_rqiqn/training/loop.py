@@ -196,10 +196,8 @@ class Run:
         results = evaluate_actor(self.task, actor)
         self.board.scalars(results, self.frames, "evaluation/")
         with own_randomness(0):
-            for name, figure in draw_figures(
-                self.task, actor, results, self.folder.figures
-            ).items():
-                self.board.figure(name, figure, self.frames)
+            for name, file in draw_figures(self.task, actor, results, self.folder.figures).items():
+                self.board.picture(name, file, self.frames)
         self.board.writer.flush()
         summary = {
             "experiment": self.config.name,

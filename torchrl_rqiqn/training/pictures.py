@@ -21,17 +21,18 @@ MAX_VIDEO_STEPS = 1000
 
 def draw_figures(
     task: Task, actor: TensorDictModuleBase, results: dict[str, Any], folder: Path
-) -> dict[str, Figure]:
+) -> dict[str, Path]:
     """Saves the task's own picture and the coverage curve, where they exist, as PNG files."""
     figures = {}
     if (picture := task.picture(actor)) is not None:
         figures[task.picture_name] = picture
     if "coverage" in results:
         figures["calibration"] = plot_coverage(results["coverage"], results["calibration_error"])
+    files = {name: folder / f"{name}.png" for name in figures}
     for name, figure in figures.items():
         folder.mkdir(parents=True, exist_ok=True)
-        figure.savefig(folder / f"{name}.png")
-    return figures
+        figure.savefig(files[name])
+    return files
 
 
 def save_video(task: Task, actor: TensorDictModuleBase, path: Path) -> None:
