@@ -7,7 +7,6 @@ the table in docs/speed.md. Run it on a quiet machine. The peers install into .v
 import itertools
 import json
 import os
-import re
 import statistics
 import subprocess
 import sys
@@ -17,11 +16,12 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+from common import publish, results, store
+
 from torchrl_rqiqn.reports.tables import table
 
 ROOT = Path(__file__).resolve().parents[1]
 PEERS = ROOT / ".venv-peers"
-RESULTS, PAGE = ROOT / "docs/results/benchmark.json", ROOT / "docs/speed.md"
 SB3, TIANSHOU = "sb3-contrib", "Tianshou"
 
 
@@ -49,7 +49,9 @@ def cases() -> list[Case]:
             name = f"Act {label}, batch {batch:,}{', compiled' * compiled}"
             sizes = {"batch": batch, "compile": compiled}
             found.append(Case(name, "actions/s", function.replace("train", "act"), sizes, peer))
-    found.append(Case("Atari IQN update, N = N' = 8", "updates/s", "atari_update", {}, TIANSHOU))
+    found.append(
+        Case("Atari IQN update, N = N' = 8", "updates/s", "atari_update", {}, TIANSHOU, repeats=2)
+    )
     for batch, count in ((64, 32), (640, 100)):
         sizes = {"batch": batch, "quantiles": count}
         found.append(
@@ -80,7 +82,7 @@ def cases() -> list[Case]:
             {"overrides": protocol, "frames": 48, "compile": False},
         )
     )
-    for count, compiled in [(1, False), (64, False), (1024, False), (1024, True), (16_384, True)]:
+    for count, compiled in [*itertools.product((1, 64, 1024), (False, True)), (16_384, True)]:
         name = f"USVEnv, {count:,} boat{'s' * (count > 1)}{', compiled' * compiled}"
         found.append(
             Case(name, "steps/s", "boats", {"count": count, "compile": compiled}, stated=304)
@@ -152,21 +154,18 @@ def install_peers() -> None:
 def main(words: list[str]) -> None:
     if not list(PEERS.glob("lib/*/site-packages/tianshou")):
         install_peers()
-    stored = json.loads(RESULTS.read_text()) if RESULTS.exists() else {}
-    results = {case.name: stored[case.name] for case in cases() if case.name in stored}
+    stored = results("benchmark")
+    known = {case.name: stored[case.name] for case in cases() if case.name in stored}
     # An empty cache, so that compile times are a new user's.
     with tempfile.TemporaryDirectory() as cache:
         for case in cases():
             if not words or any(word in case.name for word in words):
-                results[case.name] = measure(case, cache)
-                print(*row(case, results[case.name]), sep=" | ", flush=True)
-                lines = [f"{json.dumps(name)}: {json.dumps(one)}" for name, one in results.items()]
-                RESULTS.write_text("{\n" + ",\n".join(lines) + "\n}\n")
+                known[case.name] = measure(case, cache)
+                print(*row(case, known[case.name]), sep=" | ", flush=True)
+                store("benchmark", known)
     header = ["work", "ours", "compared with", "ratio", "compiling", "our peak memory"]
-    text = table(
-        header, [row(case, results[case.name]) for case in cases() if case.name in results]
-    )
-    PAGE.write_text(re.sub(r"(?m)^\| work .*\n(\|.*\n)*", lambda _: f"{text}\n", PAGE.read_text()))
+    rows = [row(case, known[case.name]) for case in cases() if case.name in known]
+    publish("speed", {"benchmark": table(header, rows)})
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""What the reproduction scripts share: runs that are trained once, and where results go."""
+"""What the scripts share: runs that are trained once, and where results go."""
 
 import json
 import re
@@ -28,13 +28,17 @@ def results(name: str) -> dict[str, Any]:
     return json.loads(file.read_text()) if file.exists() else {}
 
 
+def store(name: str, entries: dict[str, Any]) -> None:
+    """Writes ``docs/results/NAME.json``, an entry to a line."""
+    lines = [f"{json.dumps(key)}: {json.dumps(value)}" for key, value in entries.items()]
+    (DOCS / "results" / f"{name}.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")
+
+
 def recorded(name: str, key: str, measure: Callable[[], Any]) -> Any:
     """The entry of ``docs/results/NAME.json``, measured and added if it is not there yet."""
     if key not in results(name):
         value = json.loads(json.dumps(measure()), parse_float=lambda text: round(float(text), 4))
-        entries = sorted({**results(name), key: value}.items())
-        lines = [f"{json.dumps(k)}: {json.dumps(v)}" for k, v in entries]
-        (DOCS / "results" / f"{name}.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")
+        store(name, dict(sorted({**results(name), key: value}.items())))
     return results(name)[key]
 
 

@@ -6,7 +6,6 @@ those files. With no study named, it only rewrites the tables.
 
 import shutil
 import sys
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -16,8 +15,8 @@ from common import DOCS, RUNS, publish, recorded, trained
 from navigation_tables import (
     ABLATION,
     COLUMNS,
-    DENSITIES,
     NOISES,
+    OTHER_SCENES,
     RISKS,
     TABLE_1,
     plot_tradeoff,
@@ -26,11 +25,10 @@ from navigation_tables import (
 
 import torchrl_rqiqn as rq
 from torchrl_rqiqn.envs.usv import plot_paths, random_scenes
-from torchrl_rqiqn.envs.usv.benchmark import BENCHMARK_RULES
 from torchrl_rqiqn.tasks import Split
 from torchrl_rqiqn.training.evaluation import measure
 
-DENSE_SCENES_SEED = 7
+OTHER_SCENES_SEED = 7
 SEEDS = {"rqiqn_released": 3}
 """For Table 1, where it is not 5."""
 
@@ -114,10 +112,9 @@ def tradeoff_row(experiment: str, seed: int) -> dict[str, Any]:
         task, actor = rq.load_run(folder)
         vars(task.env_config).update(noise)
         row[label] = kept(measure(task, actor, Split.TEST, task.test_episodes()))
-    for label, counts in DENSITIES.items():
+    for label, rules in OTHER_SCENES.items():
         task, actor = rq.load_run(folder)
-        rules = replace(BENCHMARK_RULES, **counts)
-        task.given_scenes = random_scenes(500, DENSE_SCENES_SEED, rules)
+        task.given_scenes = random_scenes(500, OTHER_SCENES_SEED, rules)
         row[label] = kept(measure(task, actor, Split.TEST, task.test_episodes()))
     return row
 

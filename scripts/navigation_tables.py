@@ -1,5 +1,6 @@
 """The boat studies' tables and chart, from the results files alone."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -7,6 +8,8 @@ from common import results
 from matplotlib.figure import Figure
 from scipy import stats
 
+from torchrl_rqiqn.envs.usv import SceneRules
+from torchrl_rqiqn.envs.usv.benchmark import BENCHMARK_RULES
 from torchrl_rqiqn.reports.tables import FRACTIONS, table
 
 TABLE_1 = {"dqn": "DQN", "iqn": "IQN", "rqiqn": "RQIQN", "rqiqn_released": "RQIQN as released"}
@@ -39,9 +42,11 @@ RISKS = {f"CVaR {level:g}": ("cvar", level) for level in (0.1, 0.25, 0.5, 0.75, 
 RISKS["adaptive CVaR"] = ("adaptive", None)
 NOISES = {f"sensor noise {std:g}": {"sensor_noise": std} for std in (0.01, 0.1)}
 NOISES["sonar dropout 0.3"] = {"sonar_dropout": 0.3}
-DENSITIES = {
-    f"{vortices} vortices, {obstacles} obstacles": {"vortices": vortices, "obstacles": obstacles}
-    for vortices, obstacles in ((10, 15), (12, 20))
+OTHER_SCENES = {
+    "Table 1's rules, other scenes": BENCHMARK_RULES,
+    "random ends, heading and speed": SceneRules(),
+    "10 vortices, 15 obstacles": replace(BENCHMARK_RULES, vortices=10, obstacles=15),
+    "12 vortices, 20 obstacles": replace(BENCHMARK_RULES, vortices=12, obstacles=20),
 }
 SIGNIFICANCE = 0.05
 
@@ -161,5 +166,5 @@ def tables() -> dict[str, str]:
         "table1": table_1(),
         "ablation": ablation_table(),
         "risk": tradeoff_table(list(RISKS), ["success", "collision", "time"]),
-        "robustness": tradeoff_table([*NOISES, *DENSITIES], ["success", "collision"]),
+        "robustness": tradeoff_table([*NOISES, *OTHER_SCENES], ["success", "collision"]),
     }

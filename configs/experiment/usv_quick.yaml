@@ -2,7 +2,7 @@
 # The usv recipe on a small budget: the paper's best result in well under a minute.
 defaults: [usv, _self_]
 name: usv_quick
-total_frames: 400_000
+total_frames: 200_000
 optimizer:
   lr: 2e-3
 schedule:
