@@ -87,6 +87,9 @@ def cases() -> list[Case]:
         found.append(
             Case(name, "steps/s", "boats", {"count": count, "compile": compiled}, stated=304)
         )
+    for compiled in (False, True):
+        name = f"Gymnasium's USV-v0, 1 boat{', compiled' * compiled}"
+        found.append(Case(name, "steps/s", "gymnasium_boat", {"compile": compiled}, stated=304))
     for experiment, batch, part in itertools.product(
         ("usv", "cartpole"), (1, 64, 1024), ("eager", "compiled")
     ):

@@ -49,7 +49,8 @@ class Compiled:
     """``function``, from tensors to tensors, compiled once for each set of input shapes.
 
     Its Python runs only while it is recorded. So whatever else changes between calls must be a
-    tensor that changes in place, and it may not branch on a tensor's value.
+    tensor that changes in place, and it may not branch on a tensor's value. With no compiler on the
+    machine, it says so and runs eagerly.
 
     Args:
         state: the tensors, other than its inputs, that ``function`` changes.
@@ -76,6 +77,8 @@ class Compiled:
         return vars(self) | {"_programs": {}}
 
     def _build(self, inputs: list[Tensor]) -> TensorFunction:
+        if not has_compiler():
+            return self.function
         from torch._inductor import compile as compile_graph
         from torch._subclasses import FakeTensorMode
         from torch.fx.experimental.proxy_tensor import make_fx

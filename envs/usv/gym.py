@@ -22,7 +22,7 @@ class USVVectorEnv(VectorEnv):
     """Boats over one :class:`USVEnv`, whose arguments it takes.
 
     An ended boat resets at its next step. The info has ``success``, ``success_strict`` and
-    ``collision``.
+    ``collision``. ``compile=True`` calls :meth:`USVEnv.compile`.
     """
 
     metadata = {**_METADATA, "autoreset_mode": AutoresetMode.NEXT_STEP}  # noqa: RUF012
@@ -32,15 +32,15 @@ class USVVectorEnv(VectorEnv):
         num_envs: int = 1,
         render_mode: str | None = None,
         max_episode_steps: int | None = None,
+        compile: bool = False,
         **options: Any,
     ) -> None:
         if max_episode_steps is not None:
             options["max_steps"] = max_episode_steps
-        self.boats, self.num_envs, self.render_mode = (
-            USVEnv(num_envs, **options),
-            num_envs,
-            render_mode,
-        )
+        self.boats = USVEnv(num_envs, **options)
+        self.num_envs, self.render_mode = num_envs, render_mode
+        if compile:
+            self.boats.compile()
         size = self.boats.observation_spec["observation"].shape[1:]
         self.single_observation_space = gymnasium.spaces.Box(-_LARGEST, _LARGEST, tuple(size))
         self.single_action_space = gymnasium.spaces.Discrete(ACTIONS)
@@ -61,9 +61,8 @@ class USVVectorEnv(VectorEnv):
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, dict[str, Any]]:
         ended = self._latest["done"]
         action = torch.as_tensor(np.asarray(actions), device=self.boats.device).long()
-        self._latest = self.boats.step(TensorDict(action=action, batch_size=[self.num_envs]))[
-            "next"
-        ]
+        step = self.boats.step(TensorDict(action=action, batch_size=[self.num_envs]))
+        self._latest = step["next"]
         if ended.any():
             reward = self._latest.pop("reward").masked_fill(ended, 0)
             self._latest = self.boats.reset(self._latest.set("_reset", ended)).set("reward", reward)
@@ -98,7 +97,7 @@ class USVVectorEnv(VectorEnv):
 
 
 class USVGymEnv(gymnasium.Env):
-    """One boat; the arguments are :class:`USVEnv`'s."""
+    """One boat; the arguments are :class:`USVVectorEnv`'s."""
 
     metadata = _METADATA
 

@@ -11,6 +11,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import gymnasium
 import psutil
 import torch
 from tensordict import TensorDict
@@ -145,6 +146,17 @@ def boats(count: int, compile: bool) -> dict[str, float]:
         step()
         calls += 1
     return {"rate": count * calls / elapsed, "warm_up": warm_up}
+
+
+def gymnasium_boat(compile: bool) -> dict[str, float]:
+    env = gymnasium.make("torchrl_rqiqn.envs.usv.gym:USV-v0", compile=compile)
+    env.reset(seed=0)
+
+    def step() -> None:
+        if any(env.step(env.action_space.sample())[2:4]):
+            env.reset()
+
+    return rate(step)
 
 
 @torch.no_grad()

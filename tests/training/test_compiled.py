@@ -1,5 +1,6 @@
 from functools import partial
 
+import gymnasium
 import pytest
 import torch
 from tensordict import TensorDict
@@ -79,6 +80,7 @@ def test_compiled_equals_eager_with_fresh_randomness():
     assert not torch.equal(first["quantiles"], second["quantiles"])
 
 
+@needs_compiler
 @pytest.mark.parametrize("options", [{}, {"backend": "eager"}])
 def test_a_compiled_boat_follows_changes_to_its_physics(options, monkeypatch):
     monkeypatch.setattr("torch._inductor.compile", lambda record, *_: record)
@@ -132,6 +134,21 @@ def test_without_a_compiler_it_says_so_and_runs(tmp_path, monkeypatch, capsys):
         rq.train(tiny(f"run_dir={tmp_path}", "experiment=cartpole", "compile=true"))["updates"]
         == 16
     )
+    assert "no C++ compiler" in capsys.readouterr().err
+
+
+def test_without_a_compiler_each_compiled_part_says_so_and_runs(monkeypatch, capsys):
+    monkeypatch.setenv("CXX", "no-such-compiler")
+    monkeypatch.delattr("torch._inductor.compile")
+    observations = []
+    for flag in (False, True):
+        env = gymnasium.make("torchrl_rqiqn.envs.usv.gym:USV-v0", compile=flag)
+        env.reset(seed=0)
+        observations.append(env.step(8)[0].tolist())
+        assert ("no C++ compiler" in capsys.readouterr().err) == flag
+    assert observations[0] == observations[1]
+    policy = rq.CompiledPolicy(table_actor([[[0, 1]]]))
+    assert policy(TensorDict(observation=[0], batch_size=[1]))["action"] == 1
     assert "no C++ compiler" in capsys.readouterr().err
 
 

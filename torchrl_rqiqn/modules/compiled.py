@@ -16,7 +16,7 @@ from .exploration import EpsilonGreedy
 
 
 class CompiledPolicy(TensorDictModuleBase):
-    """Acts as ``policy`` does, without gradients, and faster. It needs a C++ compiler.
+    """Acts as ``policy`` does, without gradients, and faster where there is a compiler.
 
     The first call with each batch shape, exploration type or risk measure takes some seconds.
     Weights are followed as long as they change in place, as optimisers and ``load_state_dict`` do.

@@ -14,7 +14,7 @@ from torchrl.data import Categorical, Composite, Unbounded
 from torchrl.envs import Transform
 from torchrl.record.loggers import Logger
 
-from torchrl_rqiqn._compiled import Compiled, has_compiler
+from torchrl_rqiqn._compiled import Compiled
 from torchrl_rqiqn._files import load_tensors, save_tensors
 from torchrl_rqiqn.functional import pick_action, quantile_spread
 from torchrl_rqiqn.modules import QuantileActor
@@ -95,7 +95,7 @@ class ShiftMonitor(Transform):
         """Compiles the scoring at the next step, which then takes some seconds."""
         if others := [signal.name for signal in self.signals if not signal.compilable]:
             raise ValueError(f"these signals are not marked compilable: {', '.join(others)}")
-        self._compiled = has_compiler()
+        self._compiled = True
         return self
 
     def clone(self) -> ShiftMonitor:
