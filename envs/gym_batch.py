@@ -67,6 +67,12 @@ class GymBatch(EnvBase):
             self._begin(row, int(self._seeds.integers(2**63)))
         return self._output(np.zeros((3, len(self.envs), 1), bool))
 
+    def maybe_reset(self, tensordict: TensorDictBase) -> TensorDictBase:
+        """TorchRL's own search for endings costs as much as a step of a small task."""
+        done = tensordict.get("done", None)
+        ended = done is None or done.numpy().any()
+        return super().maybe_reset(tensordict) if ended else tensordict
+
     def _begin(self, row: int, seed: int) -> None:
         self._episodes[row], self._latest[row] = [seed], self.envs[row].reset(seed=seed)
 
@@ -78,14 +84,14 @@ class GymBatch(EnvBase):
 
     def _step(self, tensordict: TensorDictBase) -> TensorDictBase:
         actions = tensordict.get("action").tolist()
-        results = np.zeros((3, len(self.envs), 1), np.float32)
+        results = np.zeros((4, len(self.envs), 1), np.float32)
         for row in self._rows(tensordict, "_step"):
-            results[:, row, 0] = self._act(row, actions[row])
-        endings = np.stack([results[1], results[2], results[1] + results[2]]) > 0
-        return self._output(endings).set("reward", torch.from_numpy(results[0]))
+            reward, terminated, truncated = self._act(row, actions[row])
+            results[:, row, 0] = reward, terminated, truncated, terminated or truncated
+        return self._output(results[1:].astype(bool), reward=torch.from_numpy(results[0]))
 
-    def _output(self, endings: np.ndarray) -> TensorDictBase:
-        entries: dict[str, Any] = dict(zip(_ENDINGS, map(torch.from_numpy, endings), strict=True))
+    def _output(self, endings: np.ndarray, **entries: Any) -> TensorDictBase:
+        entries.update(zip(_ENDINGS, map(torch.from_numpy, endings), strict=True))
         entries["observation"] = _stack(self._space, [seen for seen, _ in self._latest])
         if self._masked:
             # Some environments give no mask with a final observation.

@@ -43,7 +43,7 @@ def cases() -> list[Case]:
         for envs, batch, frames in ((1, 64, 6400), (16, 64, 12_800), (16, 640, 3200)):
             name = f"Train CartPole {label}, {envs} env, batch {batch}"
             sizes = {"envs": envs, "batch": batch, "frames": frames}
-            repeats = 2 if (envs, batch) == (16, 64) else 1
+            repeats = 3 if batch == 64 else 1
             found.append(Case(name, "steps/s", function, sizes, peer, repeats=repeats))
         for batch, compiled in itertools.product((1, 1024), (False, True)):
             name = f"Act {label}, batch {batch:,}{', compiled' * compiled}"
