@@ -67,12 +67,6 @@ class GymBatch(EnvBase):
             self._begin(row, int(self._seeds.integers(2**63)))
         return self._output(np.zeros((3, len(self.envs), 1), bool))
 
-    def maybe_reset(self, tensordict: TensorDictBase) -> TensorDictBase:
-        """TorchRL's own search for endings costs as much as a step of a small task."""
-        done = tensordict.get("done", None)
-        ended = done is None or done.numpy().any()
-        return super().maybe_reset(tensordict) if ended else tensordict
-
     def _begin(self, row: int, seed: int) -> None:
         self._episodes[row], self._latest[row] = [seed], self.envs[row].reset(seed=seed)
 

@@ -53,6 +53,5 @@ class _Stream:
         missing = kind.wanted - len(chosen)
         spent = numbers * (tries if missing else chosen[-1] + 1)
         self.ahead = np.concatenate([self.ahead[spent:], self.state.random_sample(spent)])
-        return torch.cat([candidates[chosen], candidates.new_tensor(ABSENT).repeat(missing, 1)])[
-            None
-        ]
+        padding = candidates.new_tensor(ABSENT).repeat(missing, 1)
+        return torch.cat([candidates[chosen], padding])[None]

@@ -13,6 +13,7 @@ from torchrl.envs import Transform
 
 from torchrl_rqiqn._checks import at_least, within
 from torchrl_rqiqn._compiled import Compiled
+from torchrl_rqiqn._rows import with_rows
 from torchrl_rqiqn.envs.usv.boat import controls
 from torchrl_rqiqn.envs.usv.course import Course
 from torchrl_rqiqn.envs.usv.navigation import Navigator
@@ -145,8 +146,8 @@ class BoatFeatures(_Derived):
             return self._write(after, (self._program or self._entries)(*inputs))
         # TorchRL's partial step: the other boats keep what they had.
         rows = moving.view(-1).nonzero().view(-1)
-        pairs = zip(earlier, self._entries(*(part[rows] for part in inputs)), strict=True)
-        return self._write(after, [whole.index_copy(0, rows, part) for whole, part in pairs])
+        moved = self._entries(*(part[rows] for part in inputs))
+        return self._write(after, with_rows(earlier, rows, moved))
 
     def _write(self, tensordict: TensorDictBase, entries: Sequence[Tensor]) -> TensorDictBase:
         for key, entry in zip(self.sizes, entries, strict=True):

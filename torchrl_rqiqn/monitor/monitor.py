@@ -16,6 +16,7 @@ from torchrl.record.loggers import Logger
 
 from torchrl_rqiqn._compiled import Compiled
 from torchrl_rqiqn._files import load_tensors, save_tensors
+from torchrl_rqiqn._rows import with_rows
 from torchrl_rqiqn.functional import pick_action, quantile_spread
 from torchrl_rqiqn.modules import QuantileActor
 
@@ -186,8 +187,8 @@ class ShiftMonitor(Transform):
             rows = moving.view(-1).nonzero().view(-1)
             own = [part[rows] for part in carried]
             entries, own = self._advance(self._score, state[rows], flat[rows], own)
-            entries = _with_rows([state[key] for key in _WRITTEN[:-1]], rows, entries)
-            carried = _with_rows(carried, rows, own)
+            entries = with_rows([state[key] for key in _WRITTEN[:-1]], rows, entries)
+            carried = with_rows(carried, rows, own)
         self._state = [episodes, *carried]
         return _write(after, *entries, episodes.clone())
 
@@ -304,10 +305,6 @@ def _write(output: TensorDictBase, *entries: Tensor) -> TensorDictBase:
     for key, value in zip(_WRITTEN, entries, strict=True):
         output.set(key, value if output.ndim == 1 else value.view(*output.batch_size, -1))
     return output
-
-
-def _with_rows(wholes: list[Tensor], rows: Tensor, parts: list[Tensor]) -> list[Tensor]:
-    return [whole.index_copy(0, rows, part) for whole, part in zip(wholes, parts, strict=True)]
 
 
 def _is_plain(value: Any) -> bool:
