@@ -26,7 +26,7 @@ class SensorNoise(Transform):
 
 
 class ActuatorNoise(Transform):
-    """With the given chance, the environment gets a random one of ``actions`` instead.
+    """With the given chance, the environment gets a random allowed one of ``actions`` instead.
 
     The rollout, and every other transform, sees the action that was asked for.
     """
@@ -36,12 +36,16 @@ class ActuatorNoise(Transform):
         super().__init__(in_keys_inv=["action"], out_keys_inv=["action"])
         self.chance, self.actions = chance, actions
 
-    def _inv_apply_transform(self, action: Tensor) -> Tensor:
-        self._asked = action
+    def _inv_call(self, tensordict: TensorDictBase) -> TensorDictBase:
+        self._asked = action = tensordict["action"]
         if not self.chance:
-            return action
+            return tensordict
         slips = torch.rand(action.shape, device=action.device) < self.chance
-        return torch.where(slips, torch.randint_like(action, self.actions), action)
+        if (mask := tensordict.get("action_mask", None)) is None:
+            random = torch.randint_like(action, self.actions)
+        else:
+            random = ((1 + torch.rand(mask.shape, device=mask.device)) * mask).argmax(-1)
+        return tensordict.set("action", torch.where(slips, random.view_as(action), action))
 
     def _step(self, tensordict: TensorDictBase, after: TensorDictBase) -> TensorDictBase:
         # Later transforms get the environment's own input, which would give the slip away.

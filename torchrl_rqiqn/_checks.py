@@ -3,6 +3,9 @@
 import math
 from collections.abc import Collection
 
+LOWEST_CPW = 0.28
+"""Cumulative probability weighting is monotone from this parameter on."""
+
 
 def at_least(low: float, **values: float | None) -> None:
     within(low, math.inf, **values)

@@ -1,14 +1,15 @@
-"""Compiles a function from a record of its tensor operations.
+"""Compiles a function from a trace of its tensor operations.
 
 ``torch.compile`` reads the function's Python instead. Through TensorDict that takes three times as
-long, and each call then checks so many assumptions that a small network gains little.
+long, and each call then checks so many guards that a small network gains little.
 """
 
 import os
 import shutil
 import sys
 import sysconfig
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -16,20 +17,8 @@ import torch
 from torch import Tensor
 from torch.fx import GraphModule, Node
 
-TensorFunction = Callable[..., Sequence[Tensor]]
-
 _NARROW = 16
 _aten = torch.ops.aten
-
-
-def _options_for(device: torch.device) -> dict[str, Any]:
-    """The compiler's options."""
-    # Generated code then draws from torch's own random stream, so checkpoints can restore it.
-    options = {"fallback_random": True, "size_asserts": False}
-    # The patterns would undo _addmm.
-    return options | (
-        {"cpp_wrapper": True, "pattern_matcher": False} if device.type == "cpu" else {}
-    )
 
 
 def has_compiler() -> bool:
@@ -45,68 +34,120 @@ def has_compiler() -> bool:
     return False
 
 
-class Compiled:
-    """``function``, from tensors to tensors, compiled once for each set of input shapes.
+def report_failure(error: Exception) -> None:
+    """Says that a build failed, in one line, and once for each cause."""
+    reason = str(error).strip().partition("\n")[0][:100]
+    _say_once(f"Compiling failed ({type(error).__name__}: {reason}), so this runs eagerly.")
 
-    Its Python runs only while it is recorded. So whatever else changes between calls must be a
-    tensor that changes in place, and it may not branch on a tensor's value. With no compiler on the
-    machine, it says so and runs eagerly.
+
+@cache
+def _say_once(line: str) -> None:
+    print(line, file=sys.stderr)
+
+
+class Compiled:
+    """``function``, compiled once for each set of input shapes. If that fails, it runs eagerly.
+
+    Each argument is a tensor or a dict of tensors, and the result is a sequence or a dict of them.
+    The function's Python runs only while it is traced, so whatever else changes between calls must
+    be a tensor that changes in place.
 
     Args:
         state: the tensors, other than its inputs, that ``function`` changes.
     """
 
     def __init__(
-        self, function: TensorFunction, state: Sequence[Tensor] = (), cuda_graphs: bool = False
+        self, function: Callable[..., Any], state: Sequence[Tensor] = (), cuda_graphs: bool = False
     ) -> None:
         self.function, self.state, self.cuda_graphs = function, state, cuda_graphs
-        self._programs: dict[tuple[Any, ...], TensorFunction] = {}
+        self._programs: dict[tuple[Any, ...], tuple[Any, list[Any] | None]] = {}
 
-    def __call__(self, *tensors: Tensor) -> Sequence[Tensor]:
-        inputs = [tensor.contiguous() for tensor in tensors]
-        kinds = tuple((tensor.shape, tensor.dtype, tensor.device) for tensor in inputs)
-        program = self._programs.get(kinds) or self._programs.setdefault(kinds, self._build(inputs))
-        if not self.cuda_graphs:
-            return program(*inputs)
-        torch.compiler.cudagraph_mark_step_begin()
-        # A CUDA graph's next replay overwrites its outputs.
-        return [output.clone() for output in program(*inputs)]
+    def __call__(self, *arguments: Tensor | dict[Any, Tensor]) -> Any:
+        layout = tuple(tuple(one) if isinstance(one, dict) else None for one in arguments)
+        inputs = [
+            tensor.contiguous()
+            for one in arguments
+            for tensor in (one.values() if isinstance(one, dict) else (one,))
+        ]
+        signature = (layout, *((tensor.shape, tensor.dtype, tensor.device) for tensor in inputs))
+        program, names = self._programs.get(signature) or self._programs.setdefault(
+            signature, self._build(layout, inputs)
+        )
+        if program is None:
+            return self.function(*arguments)
+        if self.cuda_graphs:
+            torch.compiler.cudagraph_mark_step_begin()
+        outputs = program(*inputs)
+        if self.cuda_graphs:  # the graph's next replay overwrites its outputs
+            outputs = [output.clone() for output in outputs]
+        return outputs if names is None else dict(zip(names, outputs, strict=True))
 
     def __getstate__(self) -> dict[str, Any]:
-        """A copy records its own programs: these hold the original's tensors."""
+        """A copy traces its own programs: these hold the original's tensors."""
         return vars(self) | {"_programs": {}}
 
-    def _build(self, inputs: list[Tensor]) -> TensorFunction:
+    def _build(self, layout: Iterable[Any], inputs: list[Tensor]) -> tuple[Any, list[Any] | None]:
+        """The program on flat tensors, or ``None``, and the names of its outputs."""
+        names = None
+
+        def flat_function(*tensors: Tensor) -> list[Tensor]:
+            nonlocal names
+            rest = iter(tensors)
+            result = self.function(
+                *(next(rest) if keys is None else {k: next(rest) for k in keys} for keys in layout)
+            )
+            names = list(result) if isinstance(result, dict) else None
+            return list(result if names is None else result.values())
+
         if not has_compiler():
-            return self.function
+            return None, None
+        # Copies, so that inputs which happen to share memory this time are not traced as one.
+        examples = [tensor.detach().clone() for tensor in inputs]
+        try:
+            return self._compile(self._trace(flat_function, examples), examples), names
+        except (
+            Exception
+        ) as error:  # a fault of the function itself is raised again by its eager run
+            report_failure(error)
+            return None, None
+
+    def _trace(self, function: Callable[..., Any], examples: list[Tensor]) -> GraphModule:
+        from torch.fx.experimental.proxy_tensor import make_fx
+
+        on_cpu = examples[0].is_cpu
+        decompositions: Any = {_aten.addmm.default: _addmm} if on_cpu else {}
+        before = [tensor.detach().clone() for tensor in self.state]
+        try:
+            with torch.random.fork_rng(devices=[] if on_cpu else [examples[0].device]):
+                return make_fx(function, decompositions)(*examples)
+        finally:
+            # Tracing ran the function. Undo that, so that a resumed run equals an unbroken one.
+            with torch.no_grad():
+                for tensor, saved in zip(self.state, before, strict=True):
+                    tensor.copy_(saved)
+
+    @torch.no_grad()
+    def _compile(self, graph: GraphModule, examples: list[Tensor]) -> Any:
         from torch._inductor import compile as compile_graph
         from torch._subclasses import FakeTensorMode
-        from torch.fx.experimental.proxy_tensor import make_fx
         from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
-        on_cpu = inputs[0].is_cpu
-        # Copies, so that inputs which happen to share memory this time are not recorded as one.
-        examples = [tensor.detach().clone() for tensor in inputs]
-        rewritten: Any = {_aten.addmm.default: _addmm} if on_cpu else {}
-        before = [tensor.detach().clone() for tensor in self.state]
-        with torch.random.fork_rng(devices=[] if on_cpu else [inputs[0].device]):
-            graph = make_fx(lambda *tensors: list(self.function(*tensors)), rewritten)(*examples)
-        options = _options_for(inputs[0].device) | {"triton.cudagraphs": self.cuda_graphs}
-        with torch.no_grad():
-            # Recording ran the function. Undone, a resumed run equals one that never stopped.
-            for tensor, saved in zip(self.state, before, strict=True):
-                tensor.copy_(saved)
-            # Without these stand-ins, the compiler skips its cache on disk.
-            stand_ins = FakeTensorMode(
-                allow_non_fake_inputs=True, shape_env=ShapeEnv(), static_shapes=True
-            )
-            shapes: Any = list(map(stand_ins.from_tensor, examples))
-            program: Any = compile_graph(_with_scalars_stored(graph), shapes, options)
-        return program
+        # fallback_random draws from torch's own random stream, which checkpoints can restore.
+        options = {"fallback_random": True, "size_asserts": False}
+        options["triton.cudagraphs"] = self.cuda_graphs
+        if examples[0].is_cpu:  # the pattern matcher would undo _addmm
+            options |= {"cpp_wrapper": True, "pattern_matcher": False}
+        # Inductor uses its cache on disk only for fake example inputs.
+        mode = FakeTensorMode(allow_non_fake_inputs=True, shape_env=ShapeEnv(), static_shapes=True)
+        fakes: Any = list(map(mode.from_tensor, examples))
+        # The trace already holds autocast's casts.
+        with torch.autocast(examples[0].device.type, enabled=False):
+            return compile_graph(_with_scalars_stored(graph), fakes, options)
 
 
 def _with_scalars_stored(module: GraphModule) -> GraphModule:
-    """Otherwise a scalar, such as Adam's step size, is worked out again for every element."""
+    """Makes Inductor compute a scalar, such as Adam's step size, once and not for every element."""
+    from torch._inductor import test_operators  # noqa: F401  (it defines the realize operator)
 
     def rank(node: Node) -> int:
         return getattr(node.meta.get("val"), "ndim", 0)
@@ -115,15 +156,19 @@ def _with_scalars_stored(module: GraphModule) -> GraphModule:
         is_scalar = isinstance(node.meta.get("val"), Tensor) and rank(node) == 0
         if is_scalar and node.op == "call_function" and any(map(rank, node.users)):
             with module.graph.inserting_after(node):
-                stored = module.graph.call_function(_aten.as_strided.default, (node, [], []))
+                stored = module.graph.call_function(
+                    torch.ops._inductor_test.realize.default, (node,)
+                )
             node.replace_all_uses_with(stored, rank)
     for node in module.graph.nodes:
-        node.meta.clear()  # the compiler refuses the recorder's stand-ins for values
+        node.meta.clear()  # Inductor refuses the tracer's fake tensors
     module.recompile()
     return module
 
 
-def _addmm(bias: Tensor, rows: Tensor, weights: Tensor) -> Tensor:
-    """Apart, the bias fuses with what follows; and BLAS is slow to write a narrow result."""
-    narrow = weights.shape[1] < _NARROW < len(rows)
+def _addmm(bias: Tensor, rows: Tensor, weights: Tensor, **factors: float) -> Tensor:
+    """Adds the bias separately, so that Inductor fuses it with the next operation."""
+    if factors:
+        return NotImplemented
+    narrow = weights.shape[1] < _NARROW < len(rows)  # BLAS is slow to write a narrow result
     return ((weights.T @ rows.T).T.contiguous() if narrow else rows @ weights) + bias

@@ -128,6 +128,9 @@ def advance(
     }
 
 
+_MOVING = ("pose", "steps", "strayed")
+
+
 class CompiledAdvance:
     """:func:`advance` as one program, for the settings of the latest call."""
 
@@ -139,15 +142,14 @@ class CompiledAdvance:
     ) -> tuple[World, dict[str, Tensor]]:
         if (physics, substeps, max_steps) != self._settings:
             self._settings = replace(physics), substeps, max_steps
-            self._program = Compiled(self._tensors)
-        pose, steps, strayed, *entries = self._program(action, *world)
-        world = world._replace(pose=pose, steps=steps, strayed=strayed)
-        return world, dict(zip(self._names, entries, strict=True))
+            self._program = Compiled(self._advance)
+        entries = self._program(world._asdict(), action)
+        moved = {name: entries.pop(("world", name)) for name in _MOVING}
+        return world._replace(**moved), entries
 
-    def _tensors(self, action: Tensor, *parts: Tensor) -> list[Tensor]:
-        world, entries = advance(World(*parts), action, *self._settings)
-        self._names = list(entries)
-        return [world.pose, world.steps, world.strayed, *entries.values()]
+    def _advance(self, parts: dict[str, Tensor], action: Tensor) -> dict[Any, Tensor]:
+        world, entries = advance(World(**parts), action, *self._settings)
+        return {("world", name): getattr(world, name) for name in _MOVING} | entries
 
 
 def _velocity(

@@ -12,6 +12,7 @@ from torchrl.data import Categorical, Composite, Unbounded
 from torchrl.envs import EnvBase
 
 from torchrl_rqiqn._checks import at_least, within
+from torchrl_rqiqn._compiled import report_failure
 from torchrl_rqiqn.envs.usv.boat import ACTIONS, CompiledAdvance, World, advance, first_observation
 from torchrl_rqiqn.envs.usv.pool import ScenePool
 from torchrl_rqiqn.envs.usv.scenes import Scenes
@@ -183,12 +184,23 @@ class USVEnv(EnvBase):
         """Compiles the physics, anew whenever it changes. Resets stay eager: their sizes vary.
 
         Args:
-            options: for ``torch.compile``, such as ``mode``. With none, a step is recorded and
+            options: for ``torch.compile``, such as ``mode``. With none, a step is traced and
                 goes straight to the compiler, which is quicker.
         """
-        usual: dict[str, Any] = {"dynamic": False, "fullgraph": True}
-        self._advance = torch.compile(advance, **usual | options) if options else CompiledAdvance()
+        self._advance = self._with_torch_compile(options) if options else CompiledAdvance()
         return self
+
+    def _with_torch_compile(self, options: dict[str, Any]) -> Any:
+        compiled = torch.compile(advance, **{"dynamic": False, "fullgraph": True, **options})
+
+        def attempt(*arguments: Any) -> Any:
+            try:
+                return compiled(*arguments)
+            except torch._dynamo.exc.TorchDynamoException as error:
+                report_failure(error)
+                return self.eager()._advance(*arguments)
+
+        return attempt
 
     def eager(self) -> USVEnv:
         """Undoes :meth:`compile`."""

@@ -15,6 +15,7 @@ from torchrl_rqiqn.envs.usv.env import OUTCOMES, USVEnv
 from torchrl_rqiqn.envs.usv.rendering import BoatView, Flipbook
 
 _METADATA = {"render_modes": ["rgb_array"], "render_fps": 10}
+_TIME_LIMIT, _NO_LIMIT = 1000, 2**31 - 1
 _LARGEST = float(np.finfo(np.float32).max)
 
 
@@ -36,7 +37,9 @@ class USVVectorEnv(VectorEnv):
         **options: Any,
     ) -> None:
         if max_episode_steps is not None:
-            options["max_steps"] = max_episode_steps
+            options.setdefault(
+                "max_steps", _NO_LIMIT if max_episode_steps < 0 else max_episode_steps
+            )
         self.boats = USVEnv(num_envs, **options)
         self.num_envs, self.render_mode = num_envs, render_mode
         if compile:
@@ -53,8 +56,19 @@ class USVVectorEnv(VectorEnv):
     ) -> tuple[np.ndarray, dict[str, Any]]:
         super().reset(seed=seed)
         self.boats.set_seed(seed)
-        self._latest, self._views = self.boats.reset(), {}
+        if (chosen := (options or {}).get("reset_mask")) is None:
+            self._latest, self._views = self.boats.reset(), {}
+        elif np.shape(chosen) != (self.num_envs,):
+            raise ValueError(
+                f"reset_mask must have shape ({self.num_envs},), not {np.shape(chosen)}"
+            )
+        else:
+            self._reset_some(torch.as_tensor(chosen, device=self.boats.device).bool()[:, None])
         return self._array("observation").astype(np.float32), self._info()
+
+    def _reset_some(self, chosen: torch.Tensor) -> None:
+        self._latest = self.boats.reset(self._latest.exclude("reward").set("_reset", chosen))
+        self._views = {row: view for row, view in self._views.items() if not chosen[row]}
 
     def step(
         self, actions: Any
@@ -64,9 +78,9 @@ class USVVectorEnv(VectorEnv):
         step = self.boats.step(TensorDict(action=action, batch_size=[self.num_envs]))
         self._latest = step["next"]
         if ended.any():
-            reward = self._latest.pop("reward").masked_fill(ended, 0)
-            self._latest = self.boats.reset(self._latest.set("_reset", ended)).set("reward", reward)
-            self._views = {row: view for row, view in self._views.items() if not ended[row]}
+            reward = self._latest["reward"].masked_fill(ended, 0)
+            self._reset_some(ended)
+            self._latest.set("reward", reward)
         reward, terminated, truncated = (
             self._array(key)[:, 0] for key in ("reward", "terminated", "truncated")
         )
@@ -97,11 +111,14 @@ class USVVectorEnv(VectorEnv):
 
 
 class USVGymEnv(gymnasium.Env):
-    """One boat; the arguments are :class:`USVVectorEnv`'s."""
+    """One boat; the arguments are :class:`USVVectorEnv`'s. Gymnasium's wrapper limits the time."""
 
     metadata = _METADATA
 
     def __init__(self, render_mode: str | None = None, **options: Any) -> None:
+        if options.get("max_steps", 0) > _TIME_LIMIT:
+            raise ValueError(f"for more than {_TIME_LIMIT:,} steps, give max_episode_steps instead")
+        options.setdefault("max_episode_steps", -1)
         self._vector, self.render_mode = USVVectorEnv(1, render_mode, **options), render_mode
         self.observation_space = self._vector.single_observation_space
         self.action_space = self._vector.single_action_space
@@ -131,4 +148,9 @@ def _single(info: dict[str, Any]) -> dict[str, Any]:
     return {name: bool(info[name][0]) for name in OUTCOMES}
 
 
-gymnasium.register("USV-v0", f"{__name__}:USVGymEnv", vector_entry_point=f"{__name__}:USVVectorEnv")
+gymnasium.register(
+    "USV-v0",
+    f"{__name__}:USVGymEnv",
+    vector_entry_point=f"{__name__}:USVVectorEnv",
+    max_episode_steps=_TIME_LIMIT,
+)

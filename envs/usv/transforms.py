@@ -166,14 +166,17 @@ class MirrorBoat(Transform):
         self.order, self.sign = features.mirror()
 
     def forward(self, tensordict: TensorDictBase) -> TensorDictBase:
-        # A sample is a copy of the stored rows, so it may be changed in place.
+        # Never in place: a slice of the replay is a view of its storage.
+        mirrored = tensordict.copy()
         for key in self.in_keys:
-            half = tensordict.get(key)[::2]
+            features = tensordict.get(key).clone()
+            half = features[::2]
             order = self.order.to(half.device).expand_as(half)
             half.copy_(half.gather(-1, order) * self.sign.to(half.device))
-        action = tensordict.get("action")[::2]
-        action -= 2 * controls(action)[1]
-        return tensordict
+            mirrored.set(key, features)
+        action = tensordict.get("action").clone()
+        action[::2] -= 2 * controls(action[::2])[1]
+        return mirrored.set("action", action)
 
 
 class SonarRiskLevel(_Derived):

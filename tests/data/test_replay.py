@@ -23,7 +23,8 @@ def targets(batch):
 def test_three_step_targets_which_torchrl_gets_wrong():
     assert targets(n_step_transitions(episode(True), 3, 0.5)) == [1.75, 1.5, 1]
     assert targets(n_step_transitions(episode(False), 3, 0.5)) == [2.75, 3.5, 5]
-    assert targets(MultiStep(0.5, 3)(episode(True))) != [1.75, 1.5, 1]
+    stock = MultiStep(0.5, 3)(episode(True)).exclude("nonterminal", ("next", "original_reward"))
+    assert targets(stock) == [2.75, 3.5, 1]  # it bootstraps past the termination
 
 
 @pytest.mark.parametrize("seed", range(8))
@@ -148,5 +149,13 @@ def test_frame_storage_equals_a_naive_one(seed, tmp_path):
         assert ours.storage.frame_count == len(frames.unique(dim=0))
 
 
-def test_a_million_atari_steps_are_about_seven_gigabytes():
-    assert 7.05e9 < rq.FrameStorage.bytes_needed(1_000_000, (84, 84)) < 7.5e9
+def test_a_full_frame_storage_takes_what_it_announces():
+    steps, frames = 2000, torch.randint(256, (2004, 84, 84), dtype=torch.uint8)
+    stacks = frames.unfold(0, 4, 1).permute(0, 3, 1, 2)
+    batch = transitions(torch.zeros(steps), [0] * steps, 0, torch.zeros(steps))
+    batch.update({"pixels": stacks[:-1], ("next", "pixels"): stacks[1:]})
+    replay = TensorDictReplayBuffer(storage=rq.FrameStorage(steps))
+    replay.extend(batch)
+    state = replay.storage.state_dict()
+    held = state["frames"].nbytes + sum(entry.nbytes for entry in state["_storage"].values())
+    assert 0.95 < held / rq.FrameStorage.bytes_needed(steps, (84, 84)) <= 1

@@ -136,7 +136,8 @@ def test_mistakes_are_named():
 def test_fitting_standardises_what_varies():
     encoder = rq.ObservationEncoder(Composite(observation=Bounded(0, 8, (2,))), hidden=[])
     encoder.fit(torch.tensor([[1.0, 8], [2, 8], [3, 8]]))
-    assert encoder(torch.tensor([4.0, 8])).sinh().tolist() == pytest.approx([2, 1])
+    # The constant is measured against its own size.
+    assert encoder(torch.tensor([4.0, 4])).sinh().tolist() == pytest.approx([2, -0.5])
 
 
 def test_the_background_is_taken_off():

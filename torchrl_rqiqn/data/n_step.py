@@ -85,7 +85,10 @@ class NStep:
         if self.n == 1:
             return batch
         if self._pending is not None:
-            pending = self._pending.to(batch.device) if batch.device else self._pending
+            # A loaded state is on the CPU, and a collector's batch may name no device of its own.
+            pending = self._pending.apply(
+                lambda own, new: own.to(new.device), batch, device=batch.device
+            )
             batch = torch.cat([pending, batch], -1)
         ready = max(batch.shape[-1] - (self.n - 1), 0)
         self._pending = batch[..., ready:].clone()

@@ -3,13 +3,13 @@
 See Dabney et al., "Implicit Quantile Networks" (2018), Section 4.1.
 """
 
-from dataclasses import dataclass
+from dataclasses import InitVar, dataclass
 from typing import Protocol
 
 import torch
 from torch import Tensor
 
-from torchrl_rqiqn._checks import positive, within
+from torchrl_rqiqn._checks import LOWEST_CPW, at_least, within
 
 
 def cvar(tau: Tensor, level: Tensor | float) -> Tensor:
@@ -95,13 +95,17 @@ class Wang:
 
 @dataclass(frozen=True)
 class CPW:
-    """Cumulative probability weighting; 0.71 fits people's choices."""
+    """Cumulative probability weighting; 0.71 fits people's choices.
+
+    Below 0.28 the weighting is not monotone, and is refused unless ``monotone`` is false.
+    """
 
     eta: float = 0.71
+    monotone: InitVar[bool] = True
     in_keys = ()
 
-    def __post_init__(self) -> None:
-        positive(eta=self.eta)
+    def __post_init__(self, monotone: bool) -> None:
+        at_least(LOWEST_CPW if monotone else 0, eta=self.eta)
 
     def __call__(self, tau: Tensor, *entries: Tensor) -> Tensor:
         return cpw(tau, self.eta)

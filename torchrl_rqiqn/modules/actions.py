@@ -31,4 +31,8 @@ class ActionCodec:
 
 def mask_values(values: Tensor, mask: Tensor | None) -> Tensor:
     """Gives forbidden actions the lowest finite value: infinity would make NaN where all are."""
-    return values if mask is None else values.masked_fill(~mask, torch.finfo(values.dtype).min)
+    if mask is None:
+        return values
+    lowest = torch.finfo(values.dtype).min
+    # An allowed action stays above the forbidden ones even if its value is minus infinity.
+    return torch.where(mask.bool(), values.clamp_min(lowest / 2), lowest)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from tensordict import NestedKey, TensorDictBase
 from tensordict.nn import TensorDictModuleBase, dispatch
-from torch import Tensor, nn
+from torch import Tensor
 from torchrl.data import TensorSpec
 from torchrl.envs import ExplorationType, exploration_type
 
@@ -13,8 +13,7 @@ from torchrl_rqiqn.functional import Mean, RiskMeasure, categorical_quantiles, p
 
 from .actions import ActionCodec, mask_values
 from .fractions import FractionSampler, as_sampler
-
-_DROPOUT = (nn.Dropout, nn.Dropout1d, nn.Dropout2d, nn.Dropout3d, nn.AlphaDropout)
+from .modes import evaluation_mode, is_exploration_layer, mode_dependent
 
 
 class QuantileModule(TensorDictModuleBase):
@@ -35,11 +34,8 @@ class QuantileModule(TensorDictModuleBase):
         self.network, self.action_key = network, action_key
         self.fractions = as_sampler(fractions)
         self.risk = risk or Mean()
-        self._mode_dependent = tuple(
-            module
-            for module in network.modules()
-            if hasattr(module, "running_mean") or isinstance(module, _DROPOUT)
-        )
+        self._paused = mode_dependent(network)
+        self._paused_while_exploring = [m for m in self._paused if not is_exploration_layer(m)]
 
     @property
     def in_keys(self) -> list[NestedKey]:
@@ -54,17 +50,14 @@ class QuantileModule(TensorDictModuleBase):
     def run(self, tensordict: TensorDictBase, tau: Tensor, learn: bool = False) -> TensorDictBase:
         """The network's outputs at ``tau``, in a shallow copy of ``tensordict``.
 
-        Unless ``learn`` is set, batch normalisation and dropout are in evaluation mode.
+        Unless ``learn`` is set, the network is in evaluation mode, so that it changes no state.
         """
         inputs = tensordict.copy().set("tau", tau.expand(*tensordict.batch_size, -1))
-        paused = [] if learn else [module for module in self._mode_dependent if module.training]
-        for module in paused:
-            module.training = False
-        try:
+        if learn or not self._paused:
             return self.network(inputs)
-        finally:
-            for module in paused:
-                module.training = True
+        exploring = exploration_type() == ExplorationType.RANDOM
+        with evaluation_mode(self._paused_while_exploring if exploring else self._paused):
+            return self.network(inputs)
 
     def quantiles(self, tensordict: TensorDictBase, tau: Tensor, learn: bool = False) -> Tensor:
         """``[..., T, actions]`` at ``tau`` (``[..., T]`` or ``[T]``), with no risk applied."""
@@ -110,7 +103,7 @@ class QuantileActor(QuantileModule):
         >>> from torchrl_rqiqn import CVaR, ImplicitQuantileHead, ValueNetwork
         >>> from torchrl_rqiqn.envs.usv import USVEnv
         >>> env = USVEnv(num_envs=4)
-        >>> network = ValueNetwork(nn.Linear(26, 64), ImplicitQuantileHead(64, actions=9))
+        >>> network = ValueNetwork(torch.nn.Linear(26, 64), ImplicitQuantileHead(64, actions=9))
         >>> actor = QuantileActor(network, spec=env.action_spec, risk=CVaR(0.5))
         >>> actor(env.reset())["quantiles"].shape
         torch.Size([4, 32, 9])
@@ -197,7 +190,7 @@ class CategoricalActor(QuantileActor):
     ) -> Tensor:
         """Risk-adjusted values ``[..., actions]``; the mean is exact, with no fractions."""
         if isinstance(self.risk, Mean):
-            return logits.softmax(-1) @ self.support
+            return (logits.softmax(-1) * self.support).sum(-1)  # autocast would round a product
         tau = self.risk_fractions(tensordict) if tau is None else tau
         return categorical_quantiles(logits.softmax(-1), self.support, tau).mean(-2)
 

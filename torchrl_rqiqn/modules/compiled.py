@@ -1,9 +1,10 @@
 """A policy that runs as one compiled program."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 from typing import Any, Self
 
+import torch
 from tensordict import NestedKey, TensorDict, TensorDictBase
 from tensordict.nn import TensorDictModuleBase
 from torch import Tensor
@@ -23,7 +24,7 @@ class CompiledPolicy(TensorDictModuleBase):
 
     Args:
         policy: an actor, alone or in sequence with :class:`EpsilonGreedy`. Its Python runs only
-            once, so it may not branch on a tensor's value.
+            once; one that branches on a tensor's value is run eagerly, with a message.
     """
 
     def __init__(self, policy: TensorDictModuleBase) -> None:
@@ -38,21 +39,22 @@ class CompiledPolicy(TensorDictModuleBase):
     def forward(self, tensordict: TensorDictBase) -> TensorDictBase:
         masks = (key for key in self._mask_keys if tensordict.get(key, None) is not None)
         levels = (key for actor in self._actors for key in actor.risk.in_keys)
-        keys = tuple(dict.fromkeys([*self.in_keys, *masks, *levels]))
-        entries = [tensordict[key] for key in keys]
-        held = [one.holding(tensordict.batch_size, entries[0].device) for one in self._explorers]
-        modes = exploration_type(), self.training, *(actor.risk for actor in self._actors)
-        setting = (keys, tensordict.ndim, *modes, *map(id, held))
+        keys = [*self.in_keys, *masks, *levels]
+        entries = {key: tensordict[key] for key in keys}
+        device = entries[keys[0]].device
+        held = [one.holding(tensordict.batch_size, device) for one in self._explorers]
+        modes = exploration_type(), self.training, torch.is_autocast_enabled(device.type)
+        choices = ((actor.risk, actor.fractions) for actor in self._actors)
+        setting = (tensordict.batch_size, *modes, *choices, *map(id, held))
         if setting not in self._programs:
-            self._programs[setting] = Compiled(partial(self._act, keys, tensordict.ndim), held)
-        for key, output in zip(self.out_keys, self._programs[setting](*entries), strict=True):
+            self._programs[setting] = Compiled(partial(self._act, tensordict.batch_size), held)
+        for key, output in self._programs[setting](entries).items():
             tensordict.set(key, output)
         return tensordict
 
-    def _act(self, keys: Sequence[NestedKey], axes: int, *entries: Tensor) -> Sequence[Tensor]:
-        state = TensorDict(dict(zip(keys, entries, strict=True)), entries[0].shape[:axes])
-        acted = self.policy(state)
-        return [acted[key].detach() for key in self.out_keys]
+    def _act(self, batch: torch.Size, entries: dict[NestedKey, Tensor]) -> dict[NestedKey, Tensor]:
+        acted = self.policy(TensorDict(entries, batch))
+        return {key: acted[key].detach() for key in self.out_keys}
 
     def _apply(self, fn: Callable[[Tensor], Tensor]) -> Self:
         self._programs.clear()  # they hold the tensors from before a move

@@ -1,7 +1,7 @@
 """Encoders: observations to features."""
 
 from collections.abc import Callable, Sequence
-from typing import cast
+from typing import Any, cast
 
 import torch
 from tensordict import NestedKey
@@ -44,6 +44,7 @@ class ImageEncoder(nn.Module):
     """
 
     offset: Tensor | None
+    gain: Tensor | float
 
     def __init__(
         self,
@@ -92,11 +93,13 @@ class ImageEncoder(nn.Module):
 class ObservationEncoder(nn.Module):
     """Encodes any mix of vectors, integers and images, chosen by their specs, then applies an MLP.
 
-    Integers become one-hot, and uint8 images go through convolutions. Other numbers are scaled, by
-    their bounds or by :meth:`fit`, and then compressed by ``asinh``, which is the identity near 0.
+    Integers become one-hot. uint8 images, and stacks of them, go through convolutions, divided by
+    their largest value. Other numbers are scaled and then compressed by ``asinh``, which is the
+    identity near 0. The scales come from the spec's bounds, or better from :meth:`fit`.
 
     Args:
         spec: an unbatched composite spec. ``in_keys`` lists its leaves in the order of ``forward``.
+        convolve_stacks: false treats a stack of colour images as plain numbers.
 
     Example:
         >>> spec = Composite(cell=Categorical(5), speed=Bounded(0, 9, (2,)))
@@ -106,23 +109,24 @@ class ObservationEncoder(nn.Module):
     """
 
     def __init__(
-        self, spec: Composite, hidden: Sequence[int] = (128, 128), layer_norm: bool = True
+        self,
+        spec: Composite,
+        hidden: Sequence[int] = (128, 128),
+        layer_norm: bool = True,
+        convolve_stacks: bool = True,
     ) -> None:
         super().__init__()
         self.in_keys: list[NestedKey] = list(spec.keys(include_nested=True, leaves_only=True))
-        parts = [_part_for(spec[key]) for key in self.in_keys]
+        parts = [_part_for(spec[key], convolve_stacks) for key in self.in_keys]
         width = sum(part.features for part in parts)
         self.parts, self.layers = nn.ModuleList(parts), mlp(width, hidden, layer_norm)
         self.features = [width, *hidden][-1]
 
     def fit(self, *entries: Tensor) -> None:
-        """Scales each number by its mean and deviation in samples ``[N, ...]``, if it varies."""
+        """Sets the scales from samples ``[N, ...]`` of each entry, so that units do not matter."""
         for part, entry in zip(self.parts, entries, strict=True):
-            if isinstance(part, _Scaled):
-                deviation, mean = torch.std_mean(entry.reshape(len(entry), -1).to(part.centre), 0)
-                varies = deviation > 1e-5 * mean.abs() + 1e-12
-                part.centre.copy_(mean.where(varies, part.centre))
-                part.half_width.copy_(deviation.where(varies, part.half_width))
+            if isinstance(part, _Scaled | _ScaledImages):
+                part.fit(entry)
 
     def forward(self, *entries: Tensor) -> Tensor:
         encoded = [part(entry) for part, entry in zip(self.parts, entries, strict=True)]
@@ -153,21 +157,65 @@ class _Scaled(nn.Module):
         low = high = torch.zeros(self.features)
         if isinstance(spec, Bounded):
             low, high = spec.low.float().flatten(), spec.high.float().flatten()
-        bounded = (high > low) & (high - low <= _WIDEST_BOUND)
+        self._bounded = bounded = (high > low) & (high - low <= _WIDEST_BOUND)
         self.register_buffer("centre", torch.where(bounded, (low + high) / 2, 0))
         self.register_buffer("half_width", torch.where(bounded, (high - low) / 2, 1))
+
+    def fit(self, numbers: Tensor) -> None:
+        """The mean and deviation of each number that varies."""
+        samples = numbers.reshape(len(numbers), -1).cpu().double()
+        deviation, mean = torch.std_mean(samples, 0)
+        varies = deviation > torch.finfo(torch.float32).eps * mean.abs()
+        # A constant may vary later. Its own size, its bounds or its neighbours hint at its unit.
+        neighbours = deviation[varies].median() if varies.any() else 1.0
+        guess = mean.abs().where(mean != 0, self.half_width.cpu().where(self._bounded, neighbours))
+        self.centre.copy_(mean)
+        self.half_width.copy_(deviation.where(varies, guess))
 
     def forward(self, numbers: Tensor) -> Tensor:
         flat = numbers.unsqueeze(-1).flatten(-1 - self.axes).to(self.centre.dtype)
         return ((flat - self.centre) / self.half_width).asinh()
 
 
-def _part_for(spec: TensorSpec) -> ImageEncoder | _OneHot | _Scaled:
-    if spec.dtype == torch.uint8 and spec.ndim == 3:
-        channels_last = spec.shape[2] <= spec.shape[0]
-        large = min(spec.shape[:2] if channels_last else spec.shape[1:]) >= 36
-        layers = NATURE_LAYERS if large else _SMALL_LAYERS
-        return ImageEncoder(spec.shape, layers, same_padding=not large, channels_last=channels_last)
+class _ScaledImages(ImageEncoder):
+    """An image ``[H, W, C]`` or ``[C, H, W]``, or a stack of them, whose gain is saved."""
+
+    def __init__(self, spec: TensorSpec) -> None:
+        *stack, first, middle, last = spec.shape
+        channels_last = last <= first
+        channels, sides = (last, (first, middle)) if channels_last else (first, (middle, last))
+        channels *= stack[0] if stack else 1
+        large = min(sides) >= 36
+        super().__init__(
+            (*sides, channels) if channels_last else (channels, *sides),
+            NATURE_LAYERS if large else _SMALL_LAYERS,
+            same_padding=not large,
+            channels_last=channels_last,
+        )
+        self.stacked = bool(stack)
+        del self.gain
+        top = float(spec.high.max()) if isinstance(spec, Bounded) else 255
+        self.register_buffer("gain", torch.tensor(1 / (top or 255)))
+
+    def fit(self, frames: Tensor) -> None:
+        if top := float(frames.max()):
+            cast(Tensor, self.gain).fill_(1 / top)
+
+    def forward(self, images: Tensor) -> Tensor:
+        if self.stacked and self.channels_last:
+            images = images.movedim(-4, -2).flatten(-2)
+        elif self.stacked:
+            images = images.flatten(-4, -3)
+        return super().forward(images)
+
+    def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *rest: Any) -> None:
+        state.setdefault(f"{prefix}gain", torch.tensor(1 / 255))  # format 1 saved none
+        super()._load_from_state_dict(state, prefix, *rest)
+
+
+def _part_for(spec: TensorSpec, convolve_stacks: bool) -> _ScaledImages | _OneHot | _Scaled:
+    if spec.dtype == torch.uint8 and (spec.ndim == 3 or (spec.ndim == 4 and convolve_stacks)):
+        return _ScaledImages(spec)
     if isinstance(spec, Categorical) and spec.dtype != torch.bool:
         return _OneHot(spec)
     return _Scaled(spec)

@@ -87,7 +87,7 @@ class EpsilonGreedy(TensorDictModuleBase):
     def _hold(self, random: Tensor, draws: Tensor, mask: Tensor | None) -> tuple[Tensor, Tensor]:
         action, left = self.holding(random.shape, random.device).unbind()
         if mask is not None:
-            left = left * mask.gather(-1, action.unsqueeze(-1)).squeeze(-1)
+            left = left * mask.bool().gather(-1, action.unsqueeze(-1)).squeeze(-1)
         chance = self.epsilon / (self.epsilon + (1 - self.epsilon) * self._mean_hold)
         length = draws[..., 1].clamp_min(1 / (self.longest_hold + 0.5)).reciprocal().long()
         action = torch.where(left > 0, action, random)

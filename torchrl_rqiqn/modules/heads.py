@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import torch
 from tensordict import NestedKey, TensorDictBase
@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from .encoders import mlp
 from .exploration import NoisyLinear
+from .modes import without_autocast
 
 
 class ValueHead(nn.Module):
@@ -42,20 +43,31 @@ class ValueHead(nn.Module):
         linear = NoisyLinear if noisy else nn.Linear
         self.layers = mlp(features, hidden, linear=linear)
         self.layers.append(linear([features, *hidden][-1], outputs * (actions + dueling)))
-        self.dueling, self.scale, self.outputs = dueling, scale, outputs
+        self.dueling, self.noisy, self.scale, self.outputs = dueling, noisy, scale, outputs
         # Value plus centred advantages is a fixed linear map, and one product is its cheapest form.
         mixing = torch.cat([torch.eye(actions) - 1 / actions, torch.ones(1, actions)]) * scale
         self.register_buffer("mixing", mixing if dueling else None, persistent=False)
 
-    def values(self, features: Tensor) -> Tensor:
-        """``[..., actions]``, or ``[..., outputs, actions]`` where there are several outputs."""
-        # With more axes a layer's output is a view, and ReLU in place on a view copies gradients.
-        values = self.layers(features.reshape(-1, features.shape[-1]))
-        values = values.view(*features.shape[:-1], values.shape[-1])
-        if self.outputs > 1:
-            values = values.unflatten(-1, (self.outputs, -1))
-        if self.dueling:
-            return values @ self.mixing
+    def values(self, features: Tensor, state_axes: int = 1) -> Tensor:
+        """``[..., actions]``, or ``[..., outputs, actions]`` where there are several outputs.
+
+        Args:
+            state_axes: how many of the last axes belong to one state, and so share its noise.
+        """
+        # Flat where possible: on more axes a layer's output is a view, and an in-place ReLU on a
+        # view copies gradients.
+        values = features.reshape(-1, *features.shape[-state_axes if self.noisy else -1 :])
+        *hidden, last = self.layers
+        for layer in hidden:
+            values = layer(values)
+        # In bfloat16, the values of close actions would round to the same number.
+        with without_autocast(values):
+            values = last(values.to(cast(Tensor, last.weight).dtype))
+            values = values.view(*features.shape[:-1], values.shape[-1])
+            if self.outputs > 1:
+                values = values.unflatten(-1, (self.outputs, -1))
+            if self.dueling:
+                return values @ self.mixing
         return values if self.scale == 1 else values * self.scale
 
     def forward(self, features: Tensor, *_: Tensor) -> Tensor:
@@ -92,7 +104,8 @@ class ImplicitQuantileHead(ValueHead):
 
     def forward(self, features: Tensor, *fractions: Tensor) -> Tensor:
         angles = _unbroadcast(fractions[0]).unsqueeze(-1) * self.frequencies
-        return self.values(features.unsqueeze(-2) * self.embedding(angles.cos()).relu())
+        products = features.unsqueeze(-2) * self.embedding(angles.cos()).relu()
+        return self.values(products, state_axes=2)
 
 
 class FixedQuantileHead(ValueHead):
@@ -144,6 +157,18 @@ class CategoricalHead(ValueHead):
     def forward(self, features: Tensor, *_: Tensor) -> Tensor:
         return self.values(features).transpose(-1, -2)
 
+    @torch.no_grad()
+    def move_atoms(self, old: Tensor, new: Tensor) -> None:
+        """Keeps about the same distributions when the support ``[atoms]`` becomes ``new``."""
+        nearest = (new.unsqueeze(-1) - old).abs().argmin(-1)
+        last = self.layers[-1]
+        for parameter in last.parameters():
+            by_atom = parameter.view(self.outputs, -1)
+            by_atom.copy_(by_atom[nearest])
+        # Atoms beyond the old ends start unlikely, but near enough to be learned.
+        beyond = (new < old[0]) | (new > old[-1])
+        cast(Tensor, last.bias).view(self.outputs, -1).sub_(5.0 * beyond.unsqueeze(-1))
+
 
 class ValueNetwork(TensorDictModuleBase):
     """``head(encoder(*entries))`` as a TensorDict module; with a quantile head, a quantile network.
@@ -165,8 +190,7 @@ class ValueNetwork(TensorDictModuleBase):
         entries = [tensordict[key] for key in self.observation_keys]
         features = self.encoder(*(x.to(dtype) if x.is_floating_point() else x for x in entries))
         values = self.head(features, *(tensordict[key] for key in self.head.in_keys))
-        # Under autocast the head's output is narrower than its weights; losses need it whole.
-        return tensordict.set(self.head.out_key, values.to(dtype))
+        return tensordict.set(self.head.out_key, values)
 
 
 def _unbroadcast(tau: Tensor) -> Tensor:

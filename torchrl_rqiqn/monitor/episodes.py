@@ -8,6 +8,8 @@ from torch import Tensor
 
 from .signals import Step
 
+_ROUNDING = 2e-6
+
 
 class Episodes:
     """The first episode in each row of some rollouts.
@@ -48,6 +50,18 @@ class Episodes:
     def select(self, chosen: Tensor) -> "Episodes":
         """The episodes where ``chosen`` ``[episodes]`` is true."""
         return Episodes(self.steps[chosen.repeat_interleave(self.lengths)], self.lengths[chosen])
+
+    def with_rounding_noise(self) -> "Episodes":
+        """A copy whose predictions are off by more than rounding ever moves them.
+
+        A network's outputs depend on the batch size in their last bits. Where nothing else varies,
+        that alone would raise an alarm, unless the threshold has allowed for it.
+        """
+        value, spread = self.steps["value"], self.steps["spread"]
+        noise = torch.randn(2, *value.shape, generator=torch.Generator().manual_seed(0))
+        noise = noise.to(value.device) * _ROUNDING * (value.abs() + spread).median()
+        noisy = {"value": value + noise[0], "spread": (spread + noise[1]).maximum(spread / 100)}
+        return Episodes(self.steps.copy().update(noisy), self.lengths)
 
     def all_steps(self) -> Step:
         return Step(**dict(self.steps.items()))

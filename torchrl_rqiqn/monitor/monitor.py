@@ -45,6 +45,9 @@ _BUILT_IN: tuple[type[Signal], ...] = (
     SonarGaps,
 )
 _WRITTEN = ("shift_scores", "shift_alarm", "shift_signal", "shift_calm", "shift_calm_episodes")
+_SETTINGS = ("threshold", "false_alarm_rate", "horizon")
+_TIE_MARGIN = 1e-3
+"""Where episodes repeat, scores tie with the threshold, and rounding must not tip them over."""
 NEVER = 2**40
 """What ``"shift_calm"`` starts from: no alarm yet in this episode."""
 
@@ -122,9 +125,10 @@ class ShiftMonitor(Transform):
         order = torch.randperm(len(episodes), generator=torch.Generator().manual_seed(0))
         fitting = order.to(episodes.lengths.device) < fitted_count(len(episodes))
         fitted = fit_ranges(self.signals, episodes.select(fitting))
-        peaks = peak_scores(self.signals, episodes.select(~fitting), fitted)
+        peaks = peak_scores(self.signals, episodes.select(~fitting).with_rounding_noise(), fitted)
         if not peaks.isfinite().all():
             raise ValueError("a signal is not finite on the calibration episodes")
+        peaks = peaks + _TIE_MARGIN * (1 + peaks.abs())
         fitted["signal_thresholds"] = conformal_threshold(peaks, false_alarm_rate)
         self.threshold = float(conformal_threshold(peaks.amax(1), false_alarm_rate))
         self.false_alarm_rate, self.horizon = false_alarm_rate, int(episodes.lengths.max())
@@ -221,27 +225,17 @@ class ShiftMonitor(Transform):
     def _score_compiled(
         self, state: TensorDictBase, after: TensorDictBase, threshold: float, *carried: Tensor
     ) -> Sequence[Tensor]:
-        if self._program is None:
-            self._program = Compiled(self._score_tensors)
-            self._read_keys = [
-                [key for key in self._keys if one.get(key, None) is not None]
-                for one in (state, after)
-            ]
-        before, later = self._read_keys
-        entries = [
-            self._quantiles(state),
-            *map(state.get, ["action", *before]),
-            *map(after.get, later),
-        ]
-        return self._program(*entries, carried[1].new_full((), threshold), *carried)
-
-    def _score_tensors(self, *tensors: Tensor) -> Sequence[Tensor]:
-        rest, (before, later) = iter(tensors), self._read_keys
-        state, after = (
-            TensorDict({key: next(rest) for key in keys}, tensors[0].shape[:1])
-            for keys in (["quantiles", "action", *before], later)
+        self._program = self._program or Compiled(self._score_entries)
+        before, later = (
+            {key: entry for key in self._keys if (entry := one.get(key, None)) is not None}
+            for one in (state, after)
         )
-        return self._score(state, after, *rest)
+        before |= {"quantiles": self._quantiles(state), "action": state.get("action")}
+        return self._program(before, later, carried[1].new_full((), threshold), *carried)
+
+    def _score_entries(self, before: Any, later: Any, *rest: Tensor) -> Sequence[Tensor]:
+        batch = before["action"].shape[:1]
+        return self._score(TensorDict(before, batch), TensorDict(later, batch), *rest)
 
     def transform_observation_spec(self, spec: Composite) -> Composite:
         column, device = (*spec.shape, 1), spec.device
@@ -261,22 +255,34 @@ class ShiftMonitor(Transform):
             logger.log_scalar(f"shift/alarm_{name}", float((culprit == index).float().mean()), step)
             logger.log_scalar(f"shift/score_{name}", float(scores[..., index].max()), step)
 
+    def get_extra_state(self) -> dict[str, Any]:
+        """What ``state_dict`` holds: the calibration and the signals' attributes."""
+        signals = {signal.name: dict(vars(signal)) for signal in self.signals}
+        settings = {name: getattr(self, name) for name in _SETTINGS}
+        return {"signals": signals, "fitted": dict(self._fitted), **settings}
+
+    def set_extra_state(self, state: dict[str, Any]) -> None:
+        if list(state["signals"]) != self.names:
+            raise ValueError(
+                f"the state is of the signals {list(state['signals'])}, not {self.names}"
+            )
+        for signal in self.signals:
+            vars(signal).update(state["signals"][signal.name])
+        for name in _SETTINGS:
+            setattr(self, name, state[name])
+        self._fitted, self._state, self._program = dict(state["fitted"]), [], None
+
     def save(self, path: str | PathLike[str]) -> None:
         """Saves the calibration and the signals' attributes, but not the open episodes."""
         if not self._fitted:
             raise RuntimeError("calibrate the monitor before saving it")
-        signals = {signal.name: dict(vars(signal)) for signal in self.signals}
-        for name, attributes in signals.items():
+        state = self.get_extra_state()
+        for name, attributes in state["signals"].items():
             if not _is_plain(attributes):
                 raise ValueError(
                     f"signal {name!r} has attributes that are not tensors or plain values"
                 )
-        settings = {
-            name: getattr(self, name) for name in ("threshold", "false_alarm_rate", "horizon")
-        }
-        save_tensors(
-            {"signals": signals, "fitted": self._fitted, **settings}, Path(path), FORMAT_VERSION
-        )
+        save_tensors(state, Path(path), FORMAT_VERSION)
 
     @classmethod
     def load(
@@ -290,14 +296,11 @@ class ShiftMonitor(Transform):
         if "fitted" not in saved:
             raise ValueError(f"{path} is not a saved monitor")
         known = {kind.name: kind() for kind in _BUILT_IN} | {one.name: one for one in custom}
-        for name, attributes in saved["signals"].items():
+        for name in saved["signals"]:
             if name not in known:
                 raise ValueError(f"{path} uses the signal {name!r}: pass one in custom=[...]")
-            vars(known[name]).update(attributes)
         monitor = cls([known[name] for name in saved["signals"]], actor)
-        monitor._fitted = saved["fitted"]
-        for name in ("threshold", "false_alarm_rate", "horizon"):
-            setattr(monitor, name, saved[name])
+        monitor.set_extra_state(saved)
         return monitor
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+import torch
 from tensordict import TensorDictBase
 from tensordict.nn import TensorDictModuleBase
 from torch import Tensor
@@ -23,7 +24,8 @@ class ShiftResponse(TensorDictModuleBase):
         risk: act by this more cautious measure.
         fallback: or hand over to this policy, which gets only the alarmed rows.
         hook: called as ``hook(indices, rows)`` when environments begin to respond, to ask a person
-            to step in, say. It may block.
+            to step in, say. It may block. Where the policy is given only some environments, as in
+            ``play``, the entry ``"env_index"`` says which they are.
         calm_steps: control returns after this many steps without an alarm, and at every reset;
             ``None`` waits for the reset.
         calm_episodes: after an episode with an alarm, go on responding until this many whole
@@ -55,29 +57,34 @@ class ShiftResponse(TensorDictModuleBase):
             *["shift_calm_episodes"] * bool(calm_episodes),
         ]
         self.out_keys = [*actor.out_keys, "responding"]
-        self._before: Tensor | None = None
+        self._hooked: set[int] = set()
 
     def forward(self, tensordict: TensorDictBase) -> TensorDictBase:
         responding = tensordict["shift_calm"] < self.calm_steps
         if self.calm_episodes:
             responding |= tensordict["shift_calm_episodes"] < self.calm_episodes
         tensordict = self.actor(tensordict).set("responding", responding)
-        now, before = responding.view(-1), self._before
-        self._before = now
+        now = responding.view(-1)
+        if self.hook is not None:
+            self._call_hook(self.hook, tensordict.reshape(-1), now)
         if not now.any():
             return tensordict
         flat = tensordict.reshape(-1)
-        if self.hook is not None:
-            same_rows = before is not None and before.shape == now.shape
-            begun = now & ~before if same_rows else flat["shift_calm"].view(-1) == 0  # type: ignore[operator]
-            if len(indices := begun.nonzero().view(-1)):
-                self.hook(indices, flat[indices])
         if self.risk is not None or self.fallback is not None:
             key, indices = self.actor.action_key, now.nonzero().view(-1)
             action = flat[key].clone()
             action[indices] = self._respond(flat[indices])[key]
             tensordict.set(key, action.view_as(tensordict[key]))
         return tensordict
+
+    def _call_hook(self, hook: Callable[..., object], flat: TensorDictBase, now: Tensor) -> None:
+        indices = flat.get("env_index", torch.arange(len(now), device=now.device))
+        responding = indices[now].tolist()
+        begun = now.new_tensor([index not in self._hooked for index in responding])
+        self._hooked = self._hooked.difference(indices.tolist()).union(responding)
+        if begun.any():
+            rows = now.nonzero().view(-1)[begun]
+            hook(indices[rows], flat[rows])
 
     def _respond(self, rows: TensorDictBase) -> TensorDictBase:
         if self.fallback is not None:

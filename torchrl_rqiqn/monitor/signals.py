@@ -137,7 +137,9 @@ class Residual(Signal):
 
     def __call__(self, step: Step, memory: Tensor) -> Tensor:
         now = self._read(step.state)
-        each = torch.addmm(self.bias, now, self.weights).view(len(now), -1, now.shape[1])
+        # An exact model amplifies rounding, which in float32 would depend on the batch size.
+        each = torch.addmm(self.bias.double(), now.double(), self.weights.double()).float()
+        each = each.view(len(now), -1, now.shape[1])
         index = step.action.clamp_max(each.shape[1] - 1).view(-1, 1, 1)
         change = each.take_along_dim(index, 1)[:, 0]
         error = ((self._read(step.after) - now - change) * self.precision).asinh()

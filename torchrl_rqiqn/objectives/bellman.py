@@ -3,8 +3,10 @@
 from typing import Any
 
 import torch
-from tensordict import TensorDictBase
+from tensordict import NestedKey, TensorDictBase
 from torch import Tensor
+
+_WRITTEN_BY_MULTI_STEP = ("nonterminal", ("next", "original_reward"))
 
 
 def next_state(tensordict: TensorDictBase) -> TensorDictBase:
@@ -25,18 +27,34 @@ def backup(tensordict: TensorDictBase, keys: Any, gamma: Tensor, next_value: Ten
     steps = tensordict.get(keys.steps_to_next_obs, None)
     discount = gamma if steps is None else gamma ** steps.reshape(column)
     # Selecting, not multiplying: a terminal state's value may be anything, NaN included.
+    next_value = next_value.to(torch.promote_types(next_value.dtype, torch.float32))
     future = torch.where(terminated.reshape(column), 0, discount.to(next_value.dtype) * next_value)
     return after[keys.reward].reshape(column).to(future.dtype) + future
 
 
-def check_discount(tensordict: TensorDictBase, keys: Any, gamma: Tensor) -> None:
-    """Refuses n-step rewards that were summed with another discount than ``gamma``."""
-    recorded, steps = tensordict.get("gamma", None), tensordict.get(keys.steps_to_next_obs, None)
-    if recorded is None or steps is None:
-        return
-    theirs = recorded.flatten().double() ** (1 / steps.flatten())
-    if not torch.allclose(theirs, gamma.double(), atol=1e-5):
-        raise ValueError(
-            f"the n-step rewards were summed with gamma={theirs[0]:.6g}, "
-            f"but the loss discounts with gamma={gamma:.6g}: give both the same"
-        )
+class NStepCheck:
+    """Refuses n-step transitions from which a loss would compute wrong targets."""
+
+    def __init__(self) -> None:
+        self._checked_gamma: Tensor | None = None
+
+    def __call__(self, batch: TensorDictBase, steps_key: NestedKey, gamma: Tensor) -> None:
+        if (steps := batch.get(steps_key, None)) is None:
+            return
+        if any(batch.get(key, None) is not None for key in _WRITTEN_BY_MULTI_STEP):
+            raise ValueError(
+                "this batch comes from TorchRL's MultiStep, which does not record that an episode "
+                "terminated inside a window, so the targets would be wrong: use "
+                "torchrl_rqiqn.NStep(n, gamma) in its place, as the collector's postproc"
+            )
+        # Only once: on a GPU the comparison stalls the update.
+        if torch.compiler.is_compiling() or gamma is self._checked_gamma:
+            return
+        if (recorded := batch.get("gamma", None)) is not None:
+            theirs = recorded.flatten().cpu().double() ** (1 / steps.flatten().cpu())
+            if not torch.allclose(theirs, gamma.cpu().double(), atol=1e-5):
+                raise ValueError(
+                    f"the n-step rewards were summed with gamma={theirs[0]:.6g}, "
+                    f"but the loss discounts with gamma={gamma:.6g}: give both the same"
+                )
+        self._checked_gamma = gamma

@@ -15,7 +15,7 @@ from torchrl_rqiqn.modules import FractionSampler, QuantileActor, QuantileModule
 from torchrl_rqiqn.modules.fractions import as_sampler
 
 from .base import using
-from .bellman import backup, check_discount, next_state
+from .bellman import NStepCheck, backup, next_state
 from .rules import Greedy, TargetRule
 
 
@@ -62,10 +62,8 @@ class QuantileTDEstimator(ValueEstimatorBase):
             raise ValueError("a critic has no greedy action: pass the rule ActorAction(policy)")
         super().__init__(value_network=value_network, device=device)
         self.fractions, self.rule = as_sampler(fractions or value_network.fractions), rule
-        self.register_buffer(
-            "gamma", torch.tensor(float(gamma), dtype=torch.float64, device=device)
-        )
-        self._discount_checked = False
+        self.register_buffer("gamma", torch.tensor(float(gamma), device=device))
+        self._check_n_step = NStepCheck()
         self.set_keys(action=value_network.action_key)
 
     @property
@@ -96,10 +94,7 @@ class QuantileTDEstimator(ValueEstimatorBase):
     ) -> Tensor:
         """The targets, from ``next_value`` ``[..., N']`` if given, or from the (target) network."""
         online, keys = self.value_network, self.tensor_keys
-        # Only once: on a GPU the comparison stalls the update.
-        if not torch.compiler.is_compiling() and not self._discount_checked:
-            check_discount(tensordict, keys, self.gamma)
-            self._discount_checked = True
+        self._check_n_step(tensordict, keys.steps_to_next_obs, self.gamma)
         target = partial(self._target_quantiles, target_params)
         with torch.no_grad():
             if next_value is None:

@@ -104,13 +104,29 @@ class RQIQNLoss(DistributionalLoss):
         self.kappa, self.p, self.bounded = kappa, p, bounded
         self.narrow, self.value_scaled, self.conservative = narrow, value_scaled, conservative
         self.fractions = as_sampler(value_network.fractions if fractions is None else fractions)
-        self.target_fractions = as_sampler(
-            self.fractions if target_fractions is None else target_fractions
-        )
-        self.target_rule = target_rule or Greedy(double=double_dqn)
         self.register_coeff_buffer("radius", initial, device=self._default_device)
         self._calls_without_frames: int | None = 0 if self.schedule else None
-        self.make_value_estimator()
+        self.make_value_estimator(
+            fractions=self.fractions if target_fractions is None else target_fractions,
+            rule=target_rule or Greedy(double=double_dqn),
+        )
+
+    @property
+    def target_rule(self) -> TargetRule:
+        """The estimator's rule. It can be replaced at any time, as can ``target_fractions``."""
+        return self.value_estimator.rule
+
+    @target_rule.setter
+    def target_rule(self, rule: TargetRule) -> None:
+        self.value_estimator.rule = rule
+
+    @property
+    def target_fractions(self) -> FractionSampler:
+        return self.value_estimator.fractions
+
+    @target_fractions.setter
+    def target_fractions(self, fractions: FractionSampler | int) -> None:
+        self.value_estimator.fractions = as_sampler(fractions)
 
     def set_frames(self, frames: float) -> None:
         """Sets the radius to the schedule's value after ``frames`` environment steps."""
@@ -130,8 +146,12 @@ class RQIQNLoss(DistributionalLoss):
                 "and NStep for longer returns"
             )
         if value_type is kind:
-            own = {"fractions": self.target_fractions, "rule": self.target_rule}
-            hyperparams = {"value_network": self.value_network, **own, **hyperparams}
+            hyperparams = {"value_network": self.value_network, **hyperparams}
+            if self._value_estimator is not None:
+                hyperparams = {
+                    "fractions": self.target_fractions,
+                    "rule": self.target_rule,
+                } | hyperparams
         super().make_value_estimator(value_type, **hyperparams)
         self._forward_value_estimator_keys()
         return self

@@ -113,7 +113,7 @@ class Task(ABC):
 
         policy = TensorDictModule(choose, ["done", *masked], ["action"])
         with own_randomness(0):
-            steps = play(env, policy, self.monitored_keys(), max_steps=_LONGEST_RANDOM_EPISODE)
+            steps = play(env, policy, self.observation_keys, max_steps=_LONGEST_RANDOM_EPISODE)
         env.close(raise_if_closed=False)
         return steps
 

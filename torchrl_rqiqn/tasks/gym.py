@@ -74,7 +74,7 @@ class GymTask(Task):
 
     def fit_encoder(self, encoder: ObservationEncoder) -> None:
         steps = self.random_episodes[self.random_episodes["alive"]]
-        encoder.fit(*(steps.get(key, None) for key in encoder.in_keys))
+        encoder.fit(*(steps[key] for key in encoder.in_keys))
 
     def parameters(self, env: EnvBase) -> dict[str, Parameter]:
         inner = [one.unwrapped for one in env.base_env.envs]

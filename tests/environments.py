@@ -1,0 +1,105 @@
+"""Small Gymnasium tasks unlike ours, as users write them."""
+
+import random
+
+import gymnasium
+import numpy as np
+from gymnasium import spaces
+
+
+class Short(gymnasium.Env):
+    """Four steps, each paying 1."""
+
+    observation_space, action_space = spaces.Box(-1, 1, (2,)), spaces.Discrete(3)
+
+    def see(self):
+        return self.np_random.uniform(-1, 1, 2).astype(np.float32)
+
+    def pay(self, action):
+        return 1.0
+
+    def info(self):
+        return {}
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.time = 0
+        return self.see(), self.info()
+
+    def step(self, action):
+        reward = self.pay(action)
+        self.time += 1
+        return self.see(), reward, self.time == 4, False, self.info()
+
+
+class Count(gymnasium.Env):
+    """Say how many of two numbers are positive. The best fixed answer is right half the time."""
+
+    observation_space, action_space = spaces.Box(-np.inf, np.inf, (2,)), spaces.Discrete(3)
+
+    def __init__(self, reward_unit=1.0, observation_unit=1.0):
+        self.reward_unit, self.observation_unit = reward_unit, observation_unit
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.seen = np.float32(self.observation_unit * self.np_random.uniform(-1, 1, 2))
+        return self.seen, {}
+
+    def step(self, action):
+        right = action == (self.seen > 0).sum()
+        return self.seen, self.reward_unit * right, True, False, {"is_success": right}
+
+
+class Board(gymnasium.Env):
+    """Name the half of the board that holds the marker."""
+
+    action_space = spaces.Discrete(2)
+
+    def __init__(self, marker=1, top=1, shape=(4, 4, 1)):
+        self.marker, self.observation_space = marker, spaces.Box(0, top, tuple(shape), np.uint8)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        row, column = self.np_random.integers(4, size=2)
+        self.board, self.half = np.zeros(self.observation_space.shape, np.uint8), row // 2
+        self.board[..., row, column, 0] = self.marker
+        return self.board, {}
+
+    def step(self, action):
+        return self.board, float(action == self.half), True, False, {}
+
+
+class Corridor(gymnasium.Env):
+    """Right moves pay ``toll`` each and a wrong one ends it; the last choice pays 4, 12 or 2."""
+
+    action_space = spaces.Discrete(3)
+
+    def __init__(self, length=5, toll=0.2, unit=1.0):
+        self.length, self.toll, self.unit = length, toll, unit
+        self.observation_space = spaces.Discrete(length + 2)
+
+    def reset(self, *, seed=None, options=None):
+        self.place = 0
+        return 0, {}
+
+    def step(self, action):
+        if self.place == self.length:
+            return self.place + 1, self.unit * [4.0, 12.0, 2.0][action], True, False, {}
+        right = bool(action == self.place % 3)
+        self.place += right
+        return self.place, self.unit * self.toll * right, not right, False, {}
+
+
+class GlobalDice(Short):
+    """Draws from the global generators, and hands its seed to NumPy's old one."""
+
+    def reset(self, *, seed=None, options=None):
+        self.dice = np.random.RandomState(seed)
+        return super().reset(seed=seed)
+
+    def pay(self, action):
+        return np.random.rand() + random.random() + self.dice.rand()
+
+
+for kind in (Short, Count, Board, Corridor, GlobalDice):
+    gymnasium.register(f"{kind.__name__}-v0", kind)
