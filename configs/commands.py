@@ -1,19 +1,22 @@
 """The schemas of the commands that work on finished or stopped runs."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 from omegaconf import MISSING
 
 from torchrl_rqiqn._checks import at_least, one_of, positive, within
-from torchrl_rqiqn.configs.schema import MAX_EPISODES, TrainConfig, check_risk
+from torchrl_rqiqn.configs.schema import MAX_EPISODES, TrainConfig, check_monotone, check_risk
 
 
 @dataclass
 class ResumeConfig:
-    """Continues a stopped run."""
+    """Continues a stopped run, or trains a finished one on."""
 
     run_dir: str = MISSING
-    device: str | None = None  # null: the run's own
+    total_frames: int | None = None  # null, here and below: the run's own
+    device: str | None = None
+    compile: bool | None = None
 
 
 @dataclass
@@ -26,6 +29,7 @@ class PolicyConfig:
     def __post_init__(self) -> None:
         one_of(("best", "last"), weights=self.weights)
         check_risk(self.risk, self.risk_level)
+        check_monotone(self.risk, self.risk_level)
 
 
 @dataclass
@@ -33,6 +37,7 @@ class EvaluateConfig(PolicyConfig):
     """Evaluates a run's policy, or the pretrained boat, and prints a table."""
 
     run_dir: str | None = None  # type: ignore[assignment]  # null: the pretrained boat
+    env: dict[str, Any] = field(default_factory=dict)  # changes to the task: env.KEY=VALUE
     scenes: str | None = None
     episodes: int | None = None
     calibration_episodes: int | None = None

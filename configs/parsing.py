@@ -1,29 +1,74 @@
-"""From Hydra's and saved configs to checked dataclasses."""
+"""From users' words, Hydra's configs and saved ones to checked dataclasses."""
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeVar, cast
 
 from hydra import compose, initialize_config_module
 from hydra.core.global_hydra import GlobalHydra
+from hydra.core.override_parser.types import Quote, QuotedString
 from omegaconf import DictConfig, OmegaConf
 
-from torchrl_rqiqn._checks import one_of
-from torchrl_rqiqn.configs.schema import ENV_SCHEMAS, TrainConfig
+from torchrl_rqiqn.configs.families import family, own_agent_values
+from torchrl_rqiqn.configs.schema import TrainConfig
 
 Schema = TypeVar("Schema")
+_PATH_KEYS = (
+    *("run_dir", "init_from", "scenes", "output", "figure", "figures", "video", "baseline"),
+    *("evaluation.scenes", "replay.directory"),
+)
 
 
-def parse(schema: type[Schema], values: DictConfig | Mapping[str, Any]) -> Schema:
-    """``values`` as an instance of ``schema``; unknown keys and bad values are errors."""
-    plain: Any = values
+def parse(
+    schema: type[Schema], values: DictConfig | Mapping[str, Any], changes: Any = None
+) -> Schema:
+    """``values``, with nested ``changes``, as a ``schema``. Unknown keys and bad values are errors.
+
+    Only Hydra's own config is interpolated. Text in a plain mapping, as from a file, stays text.
+    """
     if isinstance(values, DictConfig):
-        plain = OmegaConf.to_container(values, resolve=True)
-    template = OmegaConf.structured(schema)
+        values = cast(dict[str, Any], OmegaConf.to_container(values, resolve=True))
+    plain, template = _literal(values), OmegaConf.structured(schema)
     if schema is TrainConfig:
-        family = str(plain.get("env", {}).get("family"))
-        one_of(ENV_SCHEMAS, **{"env.family": family})
-        template.env = OmegaConf.structured(ENV_SCHEMAS[family])
-    return cast(Schema, OmegaConf.to_object(OmegaConf.merge(template, plain)))
+        for key in ("env", "agent"):
+            if not isinstance(plain.get(key), dict):
+                raise ValueError(f"{key} must be a section of settings, not {plain.get(key)!r}")
+        template.env = OmegaConf.structured(family("tasks", str(plain["env"].get("family"))))
+        plain["agent"] = own_agent_values(plain["agent"])
+        template.agent = OmegaConf.structured(family("agents", plain["agent"]["head"]))
+    merged = OmegaConf.merge(template, plain, _literal(changes or {}))
+    return cast(Schema, OmegaConf.to_object(merged))
+
+
+def _literal(value: Any) -> Any:
+    """``value`` with every ``${`` escaped, so that OmegaConf does not interpolate it."""
+    if isinstance(value, Mapping):
+        return {key: _literal(entry) for key, entry in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(_literal, value))
+    return re.sub(r"(\\*)\$\{", r"\1\1\\${", value) if isinstance(value, str) else value
+
+
+def hydra_word(word: str, sweep: bool = False) -> str:
+    """A user's ``key=value`` in Hydra's grammar, which would misread many paths."""
+
+    def quoted(path: str) -> str:
+        if re.fullmatch(r"""(['"]).*\1""", path):
+            return path
+        return QuotedString(_literal(path), Quote.single).with_quotes()
+
+    def items(text: str) -> str:
+        found = re.findall(r"""\s*('[^']*'|"[^"]*"|[^,]+?)\s*(?:,|$)""", text)
+        return ",".join(map(quoted, found))
+
+    key, _, value = word.partition("=")
+    if key == "runs" and value:
+        return f"runs=[{items(value[1:-1]) if value[0] + value[-1] == '[]' else quoted(value)}]"
+    if key in _PATH_KEYS and value not in ("", "null"):
+        return f"{key}={items(value) if sweep else quoted(value)}"
+    if key == "network.encoder" and value.startswith("{"):  # one module is a list of one
+        return f"{key}=[{value}]"
+    return word
 
 
 def train_config(overrides: Sequence[str] = ()) -> TrainConfig:
@@ -38,7 +83,7 @@ def train_config(overrides: Sequence[str] = ()) -> TrainConfig:
     GlobalHydra.instance().clear()
     try:
         with initialize_config_module("torchrl_rqiqn.configs", version_base="1.3"):
-            return parse(TrainConfig, compose("train", list(overrides)))
+            return parse(TrainConfig, compose("train", list(map(hydra_word, overrides))))
     finally:
         GlobalHydra.instance().hydra = outer
 

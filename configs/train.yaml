@@ -1,8 +1,10 @@
 # Later entries win: the agent, then the experiment, then that pair's own settings, if it has any.
+# hydra_fixes.py adds the tuning of each experiment that this one inherits from.
 defaults:
   - train_schema
   - common
   - env: usv
+  - agent_keys
   - agent: rqiqn
   - experiment: usv
   - optional tuning: ${experiment}_${agent}

@@ -4,20 +4,26 @@ TorchRL's ``GymEnv`` has no state to save, so a run on it cannot resume where it
 episode has its own seed, and a state is restored by playing the open episodes' actions again.
 """
 
-import math
+from collections import deque
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import gymnasium
 import numpy as np
 import torch
-from gymnasium import spaces
 from tensordict import TensorDict, TensorDictBase
-from torchrl.data import Bounded, Categorical, Composite, MultiCategorical, TensorSpec, Unbounded
+from torch import Tensor
+from torchrl.data import Categorical, Composite, Unbounded
 from torchrl.envs import EnvBase
 
-MAX_ACTIONS = 4096
+from torchrl_rqiqn.envs.gym_spaces import Actions, leaves, mask_parts
+
 _ENDINGS = ("terminated", "truncated", "done")
+_KEPT_INFOS = 2**16
+
+
+class LateMaskError(ValueError):
+    """An environment that gave no mask at its first reset has given one since."""
 
 
 class GymBatch(EnvBase):
@@ -25,7 +31,11 @@ class GymBatch(EnvBase):
 
     It reads ``"action"`` (int64 ``[B]``; the combinations of a multi-discrete space are numbered).
     It writes ``"observation"``, nested where the space is a dict or a tuple, and ``"action_mask"``
-    if the info or the observation has one.
+    if the info, the observation or a method ``action_masks()`` gives one.
+
+    Args:
+        late_masks: write masks even though a reset gives none.
+        seed_bits: the size of each episode's seed. Many simulators take no more than 31.
 
     Attributes:
         restored: whether ``load_state_dict`` brought the open episodes back. If not, reset.
@@ -34,29 +44,44 @@ class GymBatch(EnvBase):
     batch_locked = True
 
     def __init__(
-        self, make: Callable[[], gymnasium.Env], num_envs: int = 1, seed: int | None = None
+        self,
+        make: Callable[[], gymnasium.Env],
+        num_envs: int = 1,
+        seed: int | None = None,
+        *,
+        late_masks: bool = False,
+        seed_bits: int = 31,
     ) -> None:
         super().__init__(device="cpu", batch_size=[num_envs])
-        first = make()
-        actions, self._to_action = _numbered(first.action_space)
-        self._space = first.observation_space
-        entries = {"observation": _spec(self._space)}
-        self._masked = _mask(*first.reset(seed=0)) is not None
+        self.envs = [first := make()]
+        self.actions = Actions(first.action_space)
+        self.leaves = list(leaves(first.observation_space))
+        self._asks_for_masks = first.has_wrapper_attr("action_masks")
+        self.mask_example = self._given_mask(first, *first.reset(seed=0))
+        self._masked = late_masks or self.mask_example is not None
+        entries = {leaf.key: leaf.spec for leaf in self.leaves}
         if self._masked:
-            entries["action_mask"] = Categorical(2, (actions,), dtype=torch.bool)
-        self.envs = [first, *(make() for _ in range(num_envs - 1))]
+            entries["action_mask",] = Categorical(2, (self.actions.count,), dtype=torch.bool)
+        self.envs += [make() for _ in range(num_envs - 1)]
         self.observation_spec = Composite(entries).expand(num_envs)
-        self.action_spec = Categorical(actions, (num_envs,))
+        self.action_spec = Categorical(self.actions.count, (num_envs,))
         self.reward_spec = Unbounded((num_envs, 1))
         flags = {name: Categorical(2, (num_envs, 1), dtype=torch.bool) for name in _ENDINGS}
         self.done_spec = Composite(flags, shape=[num_envs])
-        self._seeds = np.random.default_rng(seed)
+        self._seeds, self._seed_limit = np.random.default_rng(seed), 2**seed_bits
         self._episodes: list[list[int]] = [[] for _ in self.envs]  # a seed, then the actions
-        self._latest: list[tuple[Any, dict[str, Any]]] = [(None, {})] * num_envs
+        self._seen: list[Any] = [None] * num_envs
+        self._masks: list[Any] = [None] * num_envs
+        self._ended = np.zeros(num_envs, bool)
+        self._final_infos: deque[dict[str, Any]] = deque(maxlen=_KEPT_INFOS)
         self.restored, self.is_closed = True, False
 
     def _set_seed(self, seed: int | None) -> None:
         self._seeds = np.random.default_rng(seed)
+
+    def skip_episodes(self, count: int) -> None:
+        """Passes over that many episodes' seeds."""
+        self._seeds.integers(self._seed_limit, size=count)
 
     def _rows(self, tensordict: TensorDictBase | None, key: str) -> Sequence[int]:
         chosen = None if tensordict is None else tensordict.get(key, None)
@@ -64,17 +89,58 @@ class GymBatch(EnvBase):
 
     def _reset(self, tensordict: TensorDictBase | None = None, **_: Any) -> TensorDictBase:
         for row in self._rows(tensordict, "_reset"):
-            self._begin(row, int(self._seeds.integers(2**63)))
+            self._begin(row, int(self._seeds.integers(self._seed_limit)))
         return self._output(np.zeros((3, len(self.envs), 1), bool))
 
     def _begin(self, row: int, seed: int) -> None:
-        self._episodes[row], self._latest[row] = [seed], self.envs[row].reset(seed=seed)
+        self._episodes[row] = [seed]
+        self._observe(row, *self.envs[row].reset(seed=seed))
 
     def _act(self, row: int, action: int) -> tuple[float, bool, bool]:
-        seen, reward, terminated, truncated, info = self.envs[row].step(self._to_action(action))
+        seen, reward, terminated, truncated, info = self.envs[row].step(self.actions[action])
         self._episodes[row].append(action)
-        self._latest[row] = seen, info
-        return float(reward), terminated, truncated
+        terminated, truncated = bool(terminated), bool(truncated)
+        self._observe(row, seen, info, terminated or truncated)
+        try:
+            return float(np.asarray(reward).item()), terminated, truncated
+        except (TypeError, ValueError):
+            raise ValueError(
+                f"the environment's reward must be one number, not {reward!r}"
+            ) from None
+
+    def _observe(self, row: int, seen: Any, info: dict[str, Any], ended: bool = False) -> None:
+        self._seen[row], self._ended[row] = seen, ended
+        if ended:
+            self._final_infos.append(_numbers_in(info))
+        self._masks[row] = mask = self._given_mask(self.envs[row], seen, info)
+        if mask is not None:
+            self.mask_example = mask
+            if not self._masked:
+                raise LateMaskError(
+                    "the environment gave an action_mask, but none at its first reset: give one "
+                    "there too, or set env.late_masks=true (late_masks=True for GymBatch)"
+                )
+
+    def _stacked(self, masks: list[list[np.ndarray]]) -> Tensor:
+        parts = zip(*masks, strict=True)
+        return self.actions.allowed([torch.from_numpy(np.array(part)) for part in parts])
+
+    def _allowed(self) -> Tensor:
+        """``[B, actions]``. Where no mask was given, every action is allowed."""
+        allowed = np.ones((len(self.envs), self.actions.count), bool)
+        if rows := [row for row, mask in enumerate(self._masks) if mask is not None]:
+            allowed[rows] = self._stacked([self._masks[row] for row in rows]).numpy()
+        if not (allowed.any(1) | self._ended).all():
+            raise ValueError("an action_mask allows no action, yet its episode goes on")
+        return torch.from_numpy(allowed)
+
+    def _given_mask(self, env: gymnasium.Env, seen: Any, info: dict[str, Any]) -> Any:
+        mask = info.get("action_mask", info.get("action_masks"))
+        if mask is None and isinstance(seen, dict):
+            mask = seen.get("action_mask")
+        if mask is None and self._asks_for_masks:
+            mask = env.get_wrapper_attr("action_masks")()
+        return None if mask is None else mask_parts(mask)
 
     def _step(self, tensordict: TensorDictBase) -> TensorDictBase:
         actions = tensordict.get("action").tolist()
@@ -84,15 +150,26 @@ class GymBatch(EnvBase):
             results[:, row, 0] = reward, terminated, truncated, terminated or truncated
         return self._output(results[1:].astype(bool), reward=torch.from_numpy(results[0]))
 
-    def _output(self, endings: np.ndarray, **entries: Any) -> TensorDictBase:
+    def _output(self, endings: np.ndarray, **entries: Tensor) -> TensorDictBase:
         entries.update(zip(_ENDINGS, map(torch.from_numpy, endings), strict=True))
-        entries["observation"] = _stack(self._space, [seen for seen, _ in self._latest])
         if self._masked:
-            # Some environments give no mask with a final observation.
-            everything = np.ones(self.action_spec.n)
-            masks = [everything if (m := _mask(*pair)) is None else m for pair in self._latest]
-            entries["action_mask"] = torch.from_numpy(np.array(masks, bool))
-        return TensorDict(entries, self.batch_size, self.device)
+            entries["action_mask"] = self._allowed()
+        seen = {leaf.key: leaf.stack(self._seen) for leaf in self.leaves}
+        return TensorDict(entries | seen, self.batch_size, self.device)
+
+    def rand_action(self, tensordict: TensorDictBase | None = None) -> TensorDictBase:
+        """Writes a random allowed action for each environment."""
+        tensordict = super().rand_action(tensordict)
+        if self._masked:
+            allowed = self._allowed()
+            tensordict.set("action", ((1 + torch.rand(allowed.shape)) * allowed).argmax(-1))
+        return tensordict
+
+    def pop_final_infos(self) -> list[dict[str, Any]]:
+        """The numbers in the last info of each episode that has ended since the last call."""
+        infos = list(self._final_infos)
+        self._final_infos.clear()
+        return infos
 
     def get_extra_state(self) -> dict[str, Any]:
         seen = self._output(np.zeros((3, len(self.envs), 1), bool)) if self._episodes[0] else None
@@ -109,82 +186,28 @@ class GymBatch(EnvBase):
         self.restored = False
         for row, (seed, *actions) in enumerate(state["episodes"]):
             self._begin(row, seed)
-            if any(any(self._act(row, action)[1:]) for action in actions):
-                return
+            for action in actions:
+                # An episode that does not repeat from its seed may now end, or forbid the action.
+                mask = self._masks[row]
+                forbidden = mask and not self._stacked([mask])[0, action]
+                if forbidden or any(self._act(row, action)[1:]):
+                    self._final_infos.clear()
+                    return
         now, then = self.get_extra_state()["seen"], state["seen"]
         self.restored = bool((TensorDict(now) == TensorDict(then)).all())
 
     def close(self, *, raise_if_closed: bool = False) -> None:
-        for env in self.envs:
-            env.close()
+        if not self.is_closed:
+            for env in self.envs:
+                env.close()
         self.is_closed = True
 
 
-def _mask(observation: Any, info: dict[str, Any]) -> Any:
-    inside = observation.get("action_mask") if isinstance(observation, dict) else None
-    return info.get("action_mask", inside)
-
-
-def _numbered(space: spaces.Space) -> tuple[int, Callable[[int], Any]]:
-    """How many actions there are, and how an index becomes one."""
-    if isinstance(space, spaces.Discrete):
-        start = int(space.start)
-        return int(space.n), lambda index: index + start
-    if isinstance(space, spaces.MultiBinary):
-        space = spaces.MultiDiscrete(np.full(space.shape, 2), dtype=np.int8)
-    if not isinstance(space, spaces.MultiDiscrete):
-        raise ValueError(
-            f"these agents need discrete actions, and this task has {space}; for continuous "
-            "control use QuantileCritic with a TorchRL actor, as in docs/examples/pendulum.py"
-        )
-    grid, sizes = space, space.nvec.flatten().tolist()
-    if math.prod(sizes) > MAX_ACTIONS:
-        raise ValueError(f"{space} has more than {MAX_ACTIONS:,} combinations of actions")
-    return (
-        math.prod(sizes),
-        lambda index: (
-            grid.start + np.reshape(np.unravel_index(index, sizes), grid.shape).astype(grid.dtype)
-        ),
-    )
-
-
-def _children(space: spaces.Space) -> dict[Any, spaces.Space] | None:
-    if isinstance(space, spaces.Tuple):
-        return dict(enumerate(space.spaces))
-    return dict(space.spaces) if isinstance(space, spaces.Dict) else None
-
-
-def _is_image(space: spaces.Space) -> bool:
-    is_box = isinstance(space, spaces.Box)
-    return is_box and space.dtype == np.uint8 and len(space.shape or ()) in (2, 3)
-
-
-def _spec(space: spaces.Space) -> TensorSpec:
-    if (children := _children(space)) is not None:
-        return Composite({str(name): _spec(child) for name, child in children.items()})
-    if isinstance(space, spaces.Discrete):
-        return Categorical(int(space.n))
-    if isinstance(space, spaces.MultiDiscrete):
-        return MultiCategorical(torch.as_tensor(space.nvec.astype(np.int64)), shape=space.shape)
-    if isinstance(space, spaces.MultiBinary):
-        return Bounded(0, 1, space.shape, dtype=torch.float32)
-    if not isinstance(space, spaces.Box):
-        raise ValueError(f"observations from {space} are not supported; wrap them into arrays")
-    if _is_image(space):
-        return Bounded(0, 255, (*space.shape, 1)[:3], dtype=torch.uint8)
-    low, high = (torch.as_tensor(end.astype(np.float64)).float() for end in (space.low, space.high))
-    return Bounded(low, high, space.shape, dtype=torch.float32)
-
-
-def _stack(space: spaces.Space, items: list[Any]) -> Any:
-    if (children := _children(space)) is not None:
-        return {
-            str(name): _stack(child, [item[name] for item in items])
-            for name, child in children.items()
-        }
-    if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
-        return torch.from_numpy(np.array(items, np.int64) - space.start.astype(np.int64))
-    if _is_image(space):
-        images = torch.from_numpy(np.array(items, np.uint8))
-        return images if images.ndim == 4 else images.unsqueeze(-1)
-    return torch.from_numpy(np.array(items, np.float32))
+def _numbers_in(info: dict[str, Any]) -> dict[str, Any]:
+    numeric = (bool, int, float, np.bool_, np.integer, np.floating)
+    return {
+        str(name): np.asarray(value).item()
+        for name, value in info.items()
+        if isinstance(value, numeric)
+        or (isinstance(value, np.ndarray) and not value.ndim and value.dtype.kind in "biuf")
+    }

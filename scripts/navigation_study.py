@@ -25,8 +25,8 @@ from navigation_tables import (
 
 import torchrl_rqiqn as rq
 from torchrl_rqiqn.envs.usv import plot_paths, random_scenes
+from torchrl_rqiqn.evaluation.metrics import measure
 from torchrl_rqiqn.tasks import Split
-from torchrl_rqiqn.training.evaluation import measure
 
 OTHER_SCENES_SEED = 7
 SEEDS = {"rqiqn_released": 3}
@@ -110,7 +110,7 @@ def tradeoff_row(experiment: str, seed: int) -> dict[str, Any]:
     row = {label: evaluated(folder, *risk) for label, risk in RISKS.items()}
     for label, noise in NOISES.items():
         task, actor = rq.load_run(folder)
-        vars(task.env_config).update(noise)
+        vars(task.settings).update(noise)
         row[label] = kept(measure(task, actor, Split.TEST, task.test_episodes()))
     for label, rules in OTHER_SCENES.items():
         task, actor = rq.load_run(folder)

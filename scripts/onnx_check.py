@@ -11,15 +11,14 @@ from tensordict import TensorDictBase
 from tensordict.nn import TensorDictModule
 
 import torchrl_rqiqn as rq
+from torchrl_rqiqn.data.episodes import at_end
 from torchrl_rqiqn.tasks import Split
-from torchrl_rqiqn.tasks.episodes import at_end
-from torchrl_rqiqn.training.export import export_onnx
 
 
 def main(run_dir: str) -> None:
     task, actor = rq.load_run(run_dir)
     with tempfile.TemporaryDirectory() as folder:
-        policy = export_onnx(task, actor, Path(folder, "policy.onnx"))
+        policy = rq.export(actor, Path(folder, "policy.onnx"), task)
         session = onnxruntime.InferenceSession(Path(folder, "policy.onnx"))
 
     def act(

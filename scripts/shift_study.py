@@ -12,10 +12,10 @@ import torch
 from common import DOCS, publish, recorded, trained
 
 import torchrl_rqiqn as rq
+from torchrl_rqiqn.evaluation.shift import ShiftStudy, Trial, summarise_trials
 from torchrl_rqiqn.reports.figures import plot_spread
 from torchrl_rqiqn.reports.tables import table
 from torchrl_rqiqn.tasks import Split
-from torchrl_rqiqn.training.shift import ShiftStudy, Trial, summarise_trials
 
 POSTER = {0.1: 0.5991, 0.45: 0.1855, 0.5: 0.1853, 0.55: 0.1853, 1: 2.1801, 2: 2.6374, 3: 2.1947}
 POSTER |= {10: 1.4493, 20: 1.0339}
@@ -60,7 +60,7 @@ def settled_cartpole(seed: int) -> dict[str, Any]:
 
 def calibrated(summary: dict[str, Any], **noise: float) -> ShiftStudy:
     task, actor = rq.load_run(summary["run_dir"], risk="mean", episodes=NORMAL_EPISODES)
-    vars(task.env_config).update(noise)
+    vars(task.settings).update(noise)
     study = ShiftStudy(task, actor)
     study.calibrate(NORMAL_EPISODES, FALSE_ALARMS)
     return study
@@ -134,7 +134,7 @@ def responses(study: ShiftStudy, name: str, value: float) -> list[Trial]:
 
 def boat(seed: int) -> dict[str, Any]:
     study = calibrated(trained("usv", "rqiqn", seed))
-    study.task.wave, study.task.env_config.evaluation_max_steps = 1000, 300
+    study.batch, study.task.settings.evaluation_max_steps = 1000, 300
     found, outcomes = false_alarms(study), {}
     for name, values in BOAT_SHIFTS.items():
         for value in values:

@@ -1,47 +1,6 @@
 """Distributional and risk-sensitive reinforcement learning for TorchRL."""
 
-from ._lazy import lazy_exports
+import lazy_loader
 
-__getattr__, __all__ = lazy_exports(
-    __name__,
-    {
-        "functional": ["AdaptiveCVaR", "CPW", "CVaR", "Mean", "RadiusSchedule", "Wang"],
-        "modules": [
-            "CategoricalActor",
-            "CategoricalHead",
-            "CompiledPolicy",
-            "EpsilonGreedy",
-            "FixedQuantileHead",
-            "GridFractions",
-            "ImplicitQuantileHead",
-            "ObservationEncoder",
-            "QuantileActor",
-            "QuantileCritic",
-            "StratifiedFractions",
-            "UniformFractions",
-            "ValueNetwork",
-        ],
-        "objectives": [
-            "ActorAction",
-            "CategoricalLoss",
-            "ExpectedValueLoss",
-            "Greedy",
-            "Munchausen",
-            "QuantileTDEstimator",
-            "RQIQNLoss",
-            "ScheduleHook",
-        ],
-        "data": ["FrameStorage", "NStep", "PrioritySampler"],
-        "envs.gym_batch": ["GymBatch"],
-        "tasks.episodes": ["play"],
-        "monitor": ["ShiftMonitor", "ShiftResponse"],
-        "training.api": [
-            "evaluate",
-            "load_policy",
-            "load_run",
-            "pretrained_boat",
-            "resume",
-            "train",
-        ],
-    },
-)
+# The names are in __init__.pyi. They import on first use, so the command starts without torch.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

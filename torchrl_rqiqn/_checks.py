@@ -28,3 +28,8 @@ def one_of(choices: Collection[str], **values: str | None) -> None:
     for name, value in values.items():
         if value is not None and value not in choices:
             raise ValueError(f"{name} must be one of {', '.join(choices)}, not {value!r}")
+
+
+def has_target(name: str, node: object) -> None:
+    if not (isinstance(node, dict) and "_target_" in node):
+        raise ValueError(f"{name} must be {{_target_: module.Class, ...}}, not {node!r}")

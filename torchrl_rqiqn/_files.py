@@ -2,6 +2,7 @@
 
 import os
 import pickle
+import secrets
 import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -17,10 +18,9 @@ class DamagedFileError(ValueError):
 def write_atomically(path: Path) -> Iterator[BinaryIO]:
     """Writes beside ``path``, syncs, and renames; on any failure ``path`` is as it was."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    # States differ only in their numbers: one name for them all leaves at most one stray file.
-    partial = path.with_name(f".{path.stem.rstrip('0123456789')}{path.suffix}.partial")
+    partial = path.with_name(f".{secrets.token_hex(8)}.partial")
     try:
-        with partial.open("wb") as file:
+        with partial.open("xb") as file:
             yield file
             file.flush()
             os.fsync(file.fileno())
@@ -29,11 +29,12 @@ def write_atomically(path: Path) -> Iterator[BinaryIO]:
         raise OSError(f"could not save {path}: {error.strerror or error}") from error
     finally:
         partial.unlink(missing_ok=True)
-    folder = os.open(path.parent, os.O_RDONLY)
-    try:
-        os.fsync(folder)
-    finally:
-        os.close(folder)
+    if hasattr(os, "O_DIRECTORY"):  # Windows cannot open a folder
+        folder = os.open(path.parent, os.O_DIRECTORY)
+        try:
+            os.fsync(folder)
+        finally:
+            os.close(folder)
 
 
 def check_version(contents: Any, newest: int, path: Path) -> None:
@@ -58,8 +59,13 @@ def save_tensors(contents: dict[str, Any], path: Path, version: int) -> None:
             raise error.__context__ or error from None
 
 
-def load_tensors(path: Path, newest: int) -> dict[str, Any]:
-    """Loads onto the CPU, without reading large tensors into memory until they are used."""
+def load_tensors(path: Path, newest: int, mapped: bool = False) -> dict[str, Any]:
+    """Loads onto the CPU.
+
+    Args:
+        mapped: read tensors only when they are used. Copy what is kept, since Windows can neither
+            replace nor delete a file while it is mapped.
+    """
     import torch
 
     try:
@@ -67,7 +73,7 @@ def load_tensors(path: Path, newest: int) -> dict[str, Any]:
             # torch.load checks no checksums, and would take altered weights.
             if (entry := archive.testzip()) is not None:
                 raise zipfile.BadZipFile(f"{entry} fails its checksum")
-        contents = torch.load(path, "cpu", weights_only=True, mmap=True)
+        contents = torch.load(path, "cpu", weights_only=True, mmap=mapped)
     except pickle.UnpicklingError:
         raise DamagedFileError(f"{path} holds more than tensors and plain values") from None
     except (zipfile.BadZipFile, RuntimeError, EOFError, ValueError, NotImplementedError) as error:

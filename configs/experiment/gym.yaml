@@ -10,6 +10,7 @@ agent:
   n_step: 5
   cut_at_exploration: true
   dueling: true
+  reward_unit: null
   radius: {unit: null}
 network:
   encoder: [96]

@@ -4,17 +4,6 @@ The task is that of Lin, McConnell and Englot, "Robust Unmanned Surface Vehicle 
 Distributional Reinforcement Learning" (IROS 2023).
 """
 
-from torchrl_rqiqn._lazy import lazy_exports
+import lazy_loader
 
-__getattr__, __all__ = lazy_exports(
-    __name__,
-    {
-        "env": ["USVEnv"],
-        "rendering": ["draw_scene", "plot_paths"],
-        "benchmark": ["benchmark_scenes"],
-        "sampling": ["random_scenes"],
-        "scenes": ["Scenes"],
-        "settings": ["Physics", "SceneRules", "Stage"],
-        "transforms": ["BoatFeatures", "BoatSensorNoise", "MirrorBoat", "SonarRiskLevel"],
-    },
-)
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -10,9 +10,10 @@ from gymnasium.vector.utils import batch_space
 from matplotlib.figure import Figure
 from tensordict import TensorDict, TensorDictBase
 
+from torchrl_rqiqn._flipbook import Flipbook
 from torchrl_rqiqn.envs.usv.boat import ACTIONS
 from torchrl_rqiqn.envs.usv.env import OUTCOMES, USVEnv
-from torchrl_rqiqn.envs.usv.rendering import BoatView, Flipbook
+from torchrl_rqiqn.envs.usv.rendering import BoatView
 
 _METADATA = {"render_modes": ["rgb_array"], "render_fps": 10}
 _TIME_LIMIT, _NO_LIMIT = 1000, 2**31 - 1

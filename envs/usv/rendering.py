@@ -7,7 +7,6 @@ import numpy as np
 import torch
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
-from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from matplotlib.patches import Circle, Polygon
 from torch import Tensor
@@ -110,19 +109,3 @@ class BoatView:
         self._beams.set_data(*on_map(np.stack([0 * hits, hits], 1).reshape(-1, 2)).T)
         self._hull.set_xy(on_map([(1.4, 0), (-0.8, 0.7), (-0.8, -0.7)]))  # type: ignore[attr-defined]
         return [self._track, self._beams, self._hull]
-
-
-class Flipbook:
-    """Renders a figure many times, drawing its fixed parts only once."""
-
-    def __init__(self, figure: Figure) -> None:
-        self.figure, self.canvas = figure, FigureCanvasAgg(figure)
-        self.canvas.draw()
-        self._background = self.canvas.copy_from_bbox(figure.bbox)
-
-    def frame(self, moving: Sequence[Artist]) -> np.ndarray:
-        """uint8 ``[H, W, 3]``."""
-        self.canvas.restore_region(self._background)
-        for artist in moving:
-            self.figure.draw_artist(artist)
-        return np.asarray(self.canvas.buffer_rgba())[..., :3].copy()

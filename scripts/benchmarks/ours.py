@@ -23,12 +23,11 @@ from torchrl_rqiqn.configs.parsing import train_config
 from torchrl_rqiqn.envs.usv import USVEnv
 from torchrl_rqiqn.functional import quantile_regression_loss
 from torchrl_rqiqn.modules import mlp
+from torchrl_rqiqn.reports.report import read_curve
+from torchrl_rqiqn.runs.folder import RunFolder
+from torchrl_rqiqn.runs.loading import isolated
 from torchrl_rqiqn.tasks import Split, make_task
-from torchrl_rqiqn.training.agents import build_actor
-from torchrl_rqiqn.training.api import isolated
-from torchrl_rqiqn.training.folder import RunFolder
 from torchrl_rqiqn.training.loop import Run
-from torchrl_rqiqn.training.report import read_curve
 
 NO_EVALUATION = "evaluation.validations=0 evaluation.episodes=1 evaluation.calibration_episodes=0"
 AS_THE_PEERS = (
@@ -166,7 +165,7 @@ def monitor(experiment: str, batch: int, part: str) -> dict[str, float]:
         task, actor = rq.load_run(rq.pretrained_boat())
     else:
         task = make_task(train_config([f"experiment={experiment}", "network.scale=1"]))
-        actor = build_actor(task.config, task, evaluation=True).eval()
+        actor = task.config.agent.actor(task, evaluation=True).eval()
     normal, watched = (
         task.env(Split.MONITOR, range(count)).rollout(72, actor, break_when_any_done=False)
         for count in (40, batch)

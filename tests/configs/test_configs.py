@@ -9,11 +9,10 @@ from torch import nn
 import torchrl_rqiqn as rq
 from tests.helpers import AGENTS, ROOT, tiny
 from torchrl_rqiqn import configs
+from torchrl_rqiqn._seeding import derive_seed
 from torchrl_rqiqn.configs.parsing import train_config
+from torchrl_rqiqn.runs.folder import RunFolder
 from torchrl_rqiqn.tasks import make_task
-from torchrl_rqiqn.tasks.episodes import derive_seed
-from torchrl_rqiqn.training.agents import build_actor, build_loss
-from torchrl_rqiqn.training.folder import RunFolder
 
 
 def names(group):
@@ -28,7 +27,7 @@ def trains(folder, *overrides):
     task = make_task(config)
     task.observation_spec  # noqa: B018  (making the first environment draws a seed)
     torch.manual_seed(derive_seed(config.seed))
-    start, end = build_actor(config, task), rq.load_policy(folder)
+    start, end = config.agent.actor(task), rq.load_policy(folder)
     pairs = list(zip(start.parameters(), end.parameters(), strict=True))
     moved = max((a - b).abs().max().item() for a, b in pairs)
     return summary["updates"] > 0 and 0 < moved < 4 * summary["updates"] * config.optimizer.lr
@@ -98,8 +97,8 @@ def test_dopamines_protocol(agent, lr, eps, steps, prioritized, outputs):
     )
 
     task = make_task(config)
-    actor = build_actor(config, task)
-    loss, layers = build_loss(config, actor), list(actor.modules())
+    actor = config.agent.actor(task)
+    loss, layers = config.agent.loss(config, actor), list(actor.modules())
     assert task.log_every == 250_000
     pads = [layer.padding for layer in layers if isinstance(layer, nn.ZeroPad2d)]
     assert pads == [(2, 2, 2, 2), (1, 2, 1, 2), (1, 1, 1, 1)]
@@ -124,7 +123,7 @@ def test_dopamines_protocol(agent, lr, eps, steps, prioritized, outputs):
 
 def test_the_papers_boat_recipe():
     config = train_config(["experiment=usv_paper"])
-    layers = build_actor(config, make_task(config)).modules()
+    layers = config.agent.actor(make_task(config)).modules()
     shapes = [tuple(layer.weight.shape) for layer in layers if isinstance(layer, nn.Linear)]
     assert shapes == [(16, 2), (16, 2), (176, 22), (64, 208), (64, 64), (9, 64), (208, 64)]
     dqn = train_config(["experiment=usv_paper", "agent=dqn"])
@@ -141,4 +140,4 @@ def test_sweeps_name_real_settings(sweep, jobs):
         config = train_config(
             [f"{key}={values[index % len(values)]}" for key, values in choices.items()]
         )
-        assert make_task(config).specimen.action_spec.n >= 6
+        assert make_task(config).action_spec.n >= 6

@@ -15,8 +15,7 @@ import torchrl_rqiqn as rq
 from tests.helpers import ROOT, tiny
 from torchrl_rqiqn.cli.main import main
 from torchrl_rqiqn.configs.parsing import train_config
-from torchrl_rqiqn.tasks.episodes import at_end
-from torchrl_rqiqn.training.export import export_onnx
+from torchrl_rqiqn.data.episodes import at_end
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -44,7 +43,8 @@ def test_the_readmes_loop_learns():
 def test_a_pages_python_runs(page, boat_run, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     if page.stem == "export":
-        export_onnx(*rq.load_run(boat_run), tmp_path / "policy.onnx")
+        task, actor = rq.load_run(boat_run)
+        rq.export(actor, "policy.onnx", task)
     assert run(page).keys() & {"rq", "env"}
 
 

@@ -12,6 +12,7 @@ from torchrl.envs import check_env_specs
 import torchrl_rqiqn as rq
 from tests.helpers import tiny_run
 from torchrl_rqiqn.envs.usv import SceneRules, USVEnv
+from torchrl_rqiqn.tasks import Split
 
 BOAT = "torchrl_rqiqn.envs.usv.gym:USV-v0"
 spaces = gymnasium.spaces
@@ -61,7 +62,7 @@ def test_a_users_own_environment_is_learned(tmp_path):
 
 def test_the_infos_mask_is_obeyed(tmp_path):
     task, actor = rq.load_run(tiny_run(tmp_path / "run", "experiment=gym", "env.id=Taxi-v4"))
-    steps = task.specimen.rollout(20, actor)
+    steps = task.env(Split.TEST, range(1)).rollout(20, actor)
     assert not steps["action_mask"].all()
     assert steps["action_mask"].gather(-1, steps["action"].unsqueeze(-1)).all()
 

@@ -7,11 +7,11 @@ from tensordict import TensorDict
 import torchrl_rqiqn as rq
 from tests.helpers import OPEN_WATER, ROOT, needs_compiler
 from torchrl_rqiqn.envs.usv import Physics, Scenes, USVEnv
+from torchrl_rqiqn.evaluation.shift import ShiftStudy
 from torchrl_rqiqn.monitor import SonarGaps, Step, VortexStrength, VortexSurvey
 from torchrl_rqiqn.monitor.scoring import refresh
 from torchrl_rqiqn.monitor.survey import fit_vortices
 from torchrl_rqiqn.tasks import Split
-from torchrl_rqiqn.training.shift import ShiftStudy
 
 
 def passing(vortices, **physics):

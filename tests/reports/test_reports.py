@@ -6,21 +6,22 @@ import numpy as np
 import pytest
 
 from torchrl_rqiqn.reports.atari import RANDOM_AND_HUMAN, atari_5, human_normalised, read_baseline
-from torchrl_rqiqn.reports.statistics import bootstrap_interval, interquartile_mean
+from torchrl_rqiqn.reports.report import write_report
+from torchrl_rqiqn.reports.statistics import interquartile_mean, mean_interval
 from torchrl_rqiqn.reports.tables import as_text
-from torchrl_rqiqn.training.report import write_report
 
 CSV = "game,agent,iteration,mean,std,seeds\nPong,IQN,0,-19.5,0.25,5\nPong,IQN,1,-15.0,1.5,5\n"
 
 
 def test_statistics():
     assert interquartile_mean([1, 2, 3, 4, 5, 6, 7, 1000]) == 4.5
-    assert interquartile_mean([0, 3, 12]) == pytest.approx((0 / 12 + 3 / 3 + 12 / 12) * 2)
-    samples = np.random.default_rng(0).normal(size=400)
-    half_width = 1.96 * samples.std() / 20
-    assert bootstrap_interval(samples) - samples.mean() == pytest.approx(
-        [-half_width, half_width], rel=0.1
-    )
+    assert interquartile_mean([0, 10, 100]) == pytest.approx(110 / 3)  # as rliable gives
+
+
+@pytest.mark.parametrize("seeds", [2, 3, 5])
+def test_the_interval_covers_the_truth_95_times_in_100(seeds):
+    low, high = mean_interval(np.random.default_rng(0).normal(7, 3, (seeds, 20_000)))
+    assert np.mean((low < 7) & (high > 7)) == pytest.approx(0.95, abs=0.005)
 
 
 def test_atari_scores():

@@ -13,9 +13,8 @@ from tests.helpers import AGENTS, needs_compiler, needs_cuda, table_actor, tiny,
 from torchrl_rqiqn._compiled import Compiled
 from torchrl_rqiqn.configs.parsing import train_config
 from torchrl_rqiqn.envs.usv import BoatFeatures, USVEnv
-from torchrl_rqiqn.tasks import make_task
-from torchrl_rqiqn.training.compiling import compile_environment
-from torchrl_rqiqn.training.folder import RunFolder
+from torchrl_rqiqn.runs.folder import RunFolder
+from torchrl_rqiqn.tasks import Split, make_task
 
 pytestmark = pytest.mark.usefixtures("no_pictures")
 
@@ -124,7 +123,8 @@ def test_a_run_compiles_its_boats_and_their_features(experiment, monkeypatch):
     compiled = []
     for kind in (USVEnv, BoatFeatures):
         monkeypatch.setattr(kind, "compile", lambda self: compiled.append(type(self)))
-    compile_environment(make_task(train_config([f"experiment={experiment}"])).specimen)
+    task = make_task(train_config([f"experiment={experiment}"]))
+    task.compile(task.env(Split.TRAINING, range(1)))
     assert set(compiled) == ({USVEnv, BoatFeatures} if experiment == "usv" else {USVEnv})
 
 

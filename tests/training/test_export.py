@@ -6,7 +6,6 @@ import torch
 import torchrl_rqiqn as rq
 from tests.helpers import ROOT, tiny_run
 from torchrl_rqiqn.tasks import Split
-from torchrl_rqiqn.training.export import export_onnx
 
 
 @pytest.mark.parametrize(
@@ -23,7 +22,7 @@ from torchrl_rqiqn.training.export import export_onnx
 )
 def test_onnx_acts_as_pytorch_does_at_any_batch_size(overrides, risk, tmp_path, no_pictures):
     task, actor = rq.load_run(tiny_run(tmp_path / "run", *overrides), **risk)
-    policy = export_onnx(task, actor, tmp_path / "policy.onnx")
+    policy = rq.export(actor, tmp_path / "policy.onnx", task)
     assert str(ROOT).encode() not in (tmp_path / "policy.onnx").read_bytes()
     session = onnxruntime.InferenceSession(tmp_path / "policy.onnx")
     level = float(session.get_modelmeta().custom_metadata_map["risk_level"])
@@ -58,8 +57,8 @@ def test_onnx_acts_as_pytorch_does_at_any_batch_size(overrides, risk, tmp_path, 
 
 def test_the_risk_level_is_an_input_for_each_row(cartpole_run, tmp_path):
     task, actor = rq.load_run(cartpole_run)
-    export_onnx(task, actor, tmp_path / "policy.onnx")
-    state = task.specimen.reset()
+    rq.export(actor, tmp_path / "policy.onnx", task)
+    state = task.env(Split.TEST, range(1)).reset()
     feed = {
         "observation": state["observation"].expand(2, 4).numpy(),
         "risk_level": np.float32([1, 0.3]),

@@ -43,8 +43,8 @@ if __name__ == "__main__":
     import ray
 
     import torchrl_rqiqn as rq
-    from torchrl_rqiqn.training.folder import RunFolder
-    from torchrl_rqiqn.training.report import read_curve
+    from torchrl_rqiqn.reports.report import read_curve
+    from torchrl_rqiqn.runs.folder import RunFolder
 
     set_flags, up = 0x8914, 0x1
     fcntl.ioctl(socket.socket(), set_flags, struct.pack("16sH14x", b"lo", up))

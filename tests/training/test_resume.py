@@ -14,10 +14,10 @@ import torch
 
 import torchrl_rqiqn as rq
 from tests.helpers import ROOT, needs_compiler, tiny, tiny_run
-from torchrl_rqiqn.training.folder import RunFolder
+from torchrl_rqiqn.reports.report import read_curve
+from torchrl_rqiqn.runs.folder import RunFolder
 from torchrl_rqiqn.training.learner import Learner
 from torchrl_rqiqn.training.loop import Stopped
-from torchrl_rqiqn.training.report import read_curve
 
 pytestmark = pytest.mark.usefixtures("no_pictures")
 CARTPOLE = ("experiment=cartpole", "checkpoint.seconds=0")

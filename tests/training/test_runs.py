@@ -15,13 +15,13 @@ from tests.helpers import OPEN_WATER, ROOT, make_agent, needs_cuda, tiny, tiny_r
 from torchrl_rqiqn.configs.parsing import train_config
 from torchrl_rqiqn.configs.schema import OptimizerConfig
 from torchrl_rqiqn.envs.usv import Physics, random_scenes
+from torchrl_rqiqn.evaluation.calibration import calibration
+from torchrl_rqiqn.reports.report import read_curve
+from torchrl_rqiqn.runs.folder import RunFolder
 from torchrl_rqiqn.tasks import Split, make_task
-from torchrl_rqiqn.training.descent import Descent
-from torchrl_rqiqn.training.evaluation import calibration
-from torchrl_rqiqn.training.folder import RunFolder
-from torchrl_rqiqn.training.logs import Tally
+from torchrl_rqiqn.training.logs import EpisodeStatistics
 from torchrl_rqiqn.training.loop import Run
-from torchrl_rqiqn.training.report import read_curve
+from torchrl_rqiqn.training.optimizer import OptimizerStep
 
 
 def test_a_run_folder_has_everything(boat_run):
@@ -146,7 +146,10 @@ def test_the_boats_metrics(tmp_path):
 
 
 def test_the_tally_follows_episodes_across_batches():
-    tally, ends = Tally(2, []), torch.tensor([[0, 1, 0, 0, 1, 0], [0, 0, 0, 1, 0, 0]]).bool()
+    tally, ends = (
+        EpisodeStatistics(2, []),
+        torch.tensor([[0, 1, 0, 0, 1, 0], [0, 0, 0, 1, 0, 0]]).bool(),
+    )
     steps = transitions(ends, ends.long(), torch.arange(12).view(2, 6), ends, ends)
     for batch in steps.set(("next", "truncated"), torch.zeros(2, 6, 1).bool()).split(3, 1):
         tally.add_batch(batch)
@@ -197,11 +200,11 @@ def test_atari_learns_from_clipped_rewards_and_reports_whole_scores(tmp_path):
     run = Run(make_task(config), RunFolder(tmp_path))
     raw = 0
     for _, batch in zip(range(40), run.collector, strict=False):
-        run.tally.add_batch(batch)
+        run.statistics.add_batch(batch)
         run.learner.remember(batch)
         raw += batch["next", "reward"].sum()
     assert run.learner.replay["next", "reward"].max() == 1
-    assert run.tally.sums[0] + run.tally.open[:, 0].sum() == raw >= 25
+    assert run.statistics.sums[0] + run.statistics.open[:, 0].sum() == raw >= 25
 
 
 def test_the_replay_can_live_on_disk(tmp_path):
@@ -260,7 +263,7 @@ def test_an_update_equals_torchs_own_adam_and_clipping():
         copy.deepcopy(ours),
         transitions(torch.randn(4, 5), [0, 1, 2, 0], 9, torch.randn(4, 5)),
     )
-    descent = Descent(ours, OptimizerConfig(0.01, eps=0.1, max_grad_norm=0.5), bfloat16=False)
+    descent = OptimizerStep(ours, OptimizerConfig(0.01, eps=0.1, max_grad_norm=0.5), bfloat16=False)
     optimizer = torch.optim.Adam(theirs.parameters(), 0.01, eps=0.1)
     for _ in range(5):
         descent.step(batch)

@@ -22,8 +22,8 @@ from torchrl_rqiqn.configs.commands import (
     ShiftConfig,
 )
 from torchrl_rqiqn.configs.schema import TrainConfig
-from torchrl_rqiqn.reports.tables import number, results_table, shift_tables
-from torchrl_rqiqn.training.folder import RunFolder
+from torchrl_rqiqn.reports.tables import number, printable, results_table, shift_tables
+from torchrl_rqiqn.runs.folder import RunFolder
 
 
 def train(config: TrainConfig) -> None:
@@ -32,8 +32,10 @@ def train(config: TrainConfig) -> None:
         parent = config.run_dir or hydra.sweep.dir
         name = f"{hydra.job.num}-{config.agent.name}-seed{config.seed}"
         config = replace(config, run_dir=str(Path(parent, name)))
+    # Both are checked again later, but here they answer before torch loads.
+    config.check_trainable()
     if config.run_dir is not None:
-        RunFolder(config.run_dir).check_unused()  # again later, but this answers before torch loads
+        RunFolder(config.run_dir).check_unused()
     from torchrl_rqiqn.training import api
 
     _print_run(lambda: api.train(config))
@@ -42,7 +44,7 @@ def train(config: TrainConfig) -> None:
 def resume(config: ResumeConfig) -> None:
     from torchrl_rqiqn.training import api
 
-    _print_run(lambda: api.resume(config.run_dir, config.device))
+    _print_run(lambda: api.resume(**vars(config)))
 
 
 def _print_run(work: Callable[[], dict[str, Any]]) -> None:
@@ -54,37 +56,39 @@ def _print_run(work: Callable[[], dict[str, Any]]) -> None:
         print(stopped, file=sys.stderr)
         sys.exit(130)
     print(results_table(summary["evaluation"]))
-    print(
-        f"{summary['frames']:,} frames in {summary['seconds']:.0f} s, saved in {summary['run_dir']}"
-    )
+    variant = ", ".join(map(str, summary.get("variant", ())))
+    agent = f"{summary.get('agent')}{f' ({variant})' * bool(variant)}"
+    work_done = f"{summary['frames']:,} frames in {summary['seconds']:.0f} s"
+    print(printable(f"{agent}: {work_done}, saved in {summary['run_dir']}"))
 
 
 def evaluate(config: EvaluateConfig) -> None:
     output, video = _output(config.output, ".json"), _output(config.video, ".gif")
-    if output and config.scenes and output.resolve() == Path(config.scenes).expanduser().resolve():
+    if output and config.scenes and output == Path(config.scenes).expanduser().resolve():
         raise FileExistsError(f"{output} is the scene file: choose another output")
-    from torchrl_rqiqn.training import api, pictures
-    from torchrl_rqiqn.training.evaluation import evaluate_actor
+    from torchrl_rqiqn.evaluation.metrics import evaluate_actor
+    from torchrl_rqiqn.reports import pictures
+    from torchrl_rqiqn.runs.loading import isolated, pretrained_boat
 
     if config.run_dir is None:
         print("No run_dir was given, so this is the pretrained boat.", file=sys.stderr)
-        config = replace(config, run_dir=str(api.pretrained_boat()))
+        config = replace(config, run_dir=str(pretrained_boat()))
     task, actor = _load(
         config,
+        env=config.env,
         scenes=config.scenes and str(Path(config.scenes).expanduser()),
         episodes=config.episodes,
         calibration_episodes=config.calibration_episodes,
     )
-    if video is not None:
-        pictures.check_video(task, actor)
-    with api.isolated(task.config):
+    with isolated(task.config):
+        if video is not None:  # first, so that a task that cannot be drawn is refused at once
+            pictures.save_video(task, actor, video)
         results = evaluate_actor(task, actor)
         print(results_table(results))
         _write_json(results, output)
         if config.figures is not None:
-            pictures.draw_figures(task, actor, results, Path(config.figures).expanduser())
-        if video is not None:
-            pictures.save_video(task, actor, video)
+            files = pictures.draw_figures(task, actor, results, Path(config.figures).expanduser())
+            print(printable(f"Pictures: {', '.join(map(str, files.values())) or 'none'}"))
 
 
 def shift(config: ShiftConfig) -> None:
@@ -92,68 +96,67 @@ def shift(config: ShiftConfig) -> None:
     if figure is None:
         name = f"shift-{re.sub(r'[^A-Za-z0-9_]', '_', config.parameter)}.png"
         figure = output.with_suffix(".png") if output else RunFolder(config.run_dir).figures / name
+    from torchrl_rqiqn.evaluation.shift import run_study
     from torchrl_rqiqn.reports.figures import plot_spread
-    from torchrl_rqiqn.training import api
-    from torchrl_rqiqn.training.shift import run_study
+    from torchrl_rqiqn.reports.files import save_figure
+    from torchrl_rqiqn.runs.loading import isolated
 
     task, actor = _load(config, episodes=config.episodes)
-    with api.isolated(task.config):
+    with isolated(task.config):
         findings = run_study(task, actor, config)
     print(shift_tables(config.parameter, findings.baseline, findings.rows))
     alarms = number("alarm_rate", findings.baseline["alarm_rate"])
     print(
-        f"\nDIFFERENT is a change above {findings.threshold:.4f}. Alarms with no shift: {alarms}."
+        f"\nDIFFERENT is a change above {findings.threshold:#.4g}. Alarms with no shift: {alarms}."
     )
     _write_json(findings.rows, output)
-    with write_atomically(figure) as file:
-        plot_spread(findings.curves).savefig(file, format="png")
-    print(f"Spread over time: {figure}")
+    figure = save_figure(plot_spread(findings.curves), figure, config.figure is not None)
+    print(printable(f"Spread over time: {figure}"))
 
 
 def report(config: ReportConfig) -> None:
-    from torchrl_rqiqn.training.report import write_report
+    from torchrl_rqiqn.reports.report import write_report
 
     output = Path(config.output or f"runs/report-{datetime.now():%Y%m%d-%H%M%S}").expanduser()
     baseline = None if config.baseline is None else Path(config.baseline).expanduser()
     print(write_report(config.runs, output, baseline))
-    print(f"\nSaved report.md and curves.png in {output}")
 
 
 def export(config: ExportConfig) -> None:
     output = _output(config.output, ".onnx")
     assert output is not None
-    from torchrl_rqiqn.training.export import export_onnx
+    from torchrl_rqiqn import deploy
 
     task, actor = _load(config)
-    policy = export_onnx(task, actor, output)
-    print(
-        f"Saved {output}. Inputs: {', '.join(policy.inputs)}. Outputs: {', '.join(policy.outputs)}."
-    )
+    policy = deploy.export(actor, output, task)
+    inputs, outputs = ", ".join(policy.inputs), ", ".join(policy.outputs)
+    print(printable(f"Saved {config.output}. Inputs: {inputs}. Outputs: {outputs}."))
     if "risk_level" in policy.inputs:
         print(f"risk_level={policy.level:g} acts as 'rqiqn evaluate' does.")
 
 
 def _load(config: PolicyConfig, **settings: Any) -> Any:
-    from torchrl_rqiqn.training import api
+    from torchrl_rqiqn.runs.loading import load_run
 
-    chosen = {"weights": config.weights, "risk": config.risk, "risk_level": config.risk_level}
-    return api.load_run(config.run_dir, **chosen, **settings)
+    settings |= {"weights": config.weights, "risk": config.risk, "risk_level": config.risk_level}
+    return load_run(config.run_dir, **settings)
 
 
 def _output(name: str | None, suffix: str) -> Path | None:
     """Checks an output before the work, so that a slip costs neither time nor a run's file."""
     if name is None:
         return None
-    path = Path(name).expanduser()
+    path = Path(name).expanduser().resolve()
     if path.is_dir() or path.suffix.lower() != suffix:
-        raise ValueError(f"{path} must be a file name that ends in {suffix}")
+        raise ValueError(f"{name} must be a file name that ends in {suffix}")
     run = RunFolder(path.parent)
-    if path in (run.summary_file, run.scenes_file) and run.config_file.exists():
-        raise FileExistsError(f"{path} belongs to the run: choose another name")
-    if not (
-        existing := next(folder for folder in path.absolute().parents if folder.exists())
-    ).is_dir():
-        raise NotADirectoryError(f"cannot write {path}: {existing} is not a folder")
+    if (
+        path.name.lower() in (run.summary_file.name, run.scenes_file.name)
+        and run.config_file.exists()
+    ):
+        raise FileExistsError(f"{name} belongs to the run: choose another name")
+    if not (existing := next(folder for folder in path.parents if folder.exists())).is_dir():
+        raise NotADirectoryError(f"cannot write {name}: {existing} is not a folder")
     return path
 
 

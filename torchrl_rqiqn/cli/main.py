@@ -3,21 +3,22 @@
 import os
 import re
 import sys
+import sysconfig
+import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cache
 from importlib.metadata import version
+from pathlib import Path
 
 import hydra
-from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.errors import HydraException
-from hydra.plugins.config_source import ConfigSource
 from omegaconf import DictConfig
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 from yaml import YAMLError
 
 from torchrl_rqiqn.configs.commands import COMMANDS
-from torchrl_rqiqn.configs.parsing import parse
+from torchrl_rqiqn.configs.parsing import hydra_word, parse
+from torchrl_rqiqn.reports.tables import printable
 
 _USER_ERRORS = (
     ValueError,
@@ -27,10 +28,8 @@ _USER_ERRORS = (
     OmegaConfBaseException,
     YAMLError,
 )
-_PATH_KEYS = (
-    *("run_dir", "scenes", "output", "figure", "figures", "video", "baseline"),
-    *("evaluation.scenes", "replay.directory"),
-)
+_LIBRARIES = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
+_OURS = str(Path(__file__).parents[1])
 
 
 def main() -> None:
@@ -45,11 +44,10 @@ def main() -> None:
     if command not in COMMANDS:
         sys.exit(f"rqiqn: no command {command!r}; the commands are {', '.join(COMMANDS)}")
     sweep = not {"-m", "--multirun"}.isdisjoint(overrides)
-    sys.argv = [f"rqiqn {command}", *(_quote_paths(word, sweep) for word in overrides)]
+    sys.argv = [f"rqiqn {command}", *(_word(word, command, sweep) for word in overrides)]
     # Hydra prints a traceback unless it is told to raise, so the variable's own meaning moves here.
     debugging = os.environ.get("HYDRA_FULL_ERROR") == "1"
     os.environ["HYDRA_FULL_ERROR"] = "1"
-    _read_headers_after_a_byte_order_mark()
 
     def job(values: DictConfig) -> None:
         # Caught here, before Hydra adds a line of its own. A sweep goes on past a job that fails.
@@ -67,7 +65,7 @@ def _reported(command: str, let_through: bool) -> Iterator[None]:
     except _USER_ERRORS as error:
         if let_through:
             raise
-        sys.exit(f"rqiqn {command}: {_one_line(error)}")
+        sys.exit(f"rqiqn {command}: {printable(_one_line(error) + _place(error))}")
     except KeyboardInterrupt:
         sys.exit(130)
 
@@ -77,14 +75,6 @@ def _run(command: str, values: DictConfig) -> None:
     from . import commands
 
     getattr(commands, command)(config)
-
-
-@cache
-def _read_headers_after_a_byte_order_mark() -> None:
-    """Hydra misses a "# @package" line behind the mark that Windows editors put first."""
-    read = ConfigSource._get_header_dict
-    patched = staticmethod(lambda text: read(text.removeprefix("\ufeff")))
-    ConfigSource._get_header_dict = patched  # type: ignore[method-assign, assignment]
 
 
 def _usage() -> str:
@@ -100,20 +90,20 @@ def _usage() -> str:
     )
 
 
-def _quote_paths(word: str, sweep: bool) -> str:
-    """Hydra would read ``007`` as 7, and refuse brackets, ``=`` and accents: a path is as typed."""
+def _word(word: str, command: str, sweep: bool) -> str:
+    if command == "evaluate" and word.lstrip("+").startswith("env."):
+        return f"++{word.lstrip('+')}"  # the run's own task, which Hydra has not seen, has the keys
+    return hydra_word(word, sweep)
 
-    def quoted(path: str) -> str:
-        return path if path[:1] in "'\"" else QuotedString(path, Quote.single).with_quotes()
 
-    key, _, value = word.partition("=")
-    if key == "runs" and value:
-        paths = value[1:-1].split(",") if value[0] + value[-1] == "[]" else [value]
-        has_quotes = any(mark in value for mark in "'\"")
-        return word if has_quotes else f"runs=[{','.join(quoted(path.strip()) for path in paths)}]"
-    if key in _PATH_KEYS and value not in ("", "null"):
-        return f"{key}={','.join(map(quoted, value.split(',') if sweep else [value]))}"
-    return word
+def _place(error: BaseException) -> str:
+    """The file and line of the user's own code, or environment, in which the error arose."""
+    frames = traceback.extract_tb((error.__cause__ or error).__traceback__)
+    foreign = [frame for frame in frames if not frame.filename.startswith((_OURS, "<"))]
+    own = [frame for frame in foreign if not frame.filename.startswith(_LIBRARIES)]
+    if not own and any(frame.name in ("step", "reset") for frame in frames[-1:]):
+        own = [frame for frame in frames[-1:] if frame in foreign]
+    return f" ({own[-1].filename}, line {own[-1].lineno})" if own else ""
 
 
 def _one_line(error: BaseException) -> str:
@@ -123,9 +113,11 @@ def _one_line(error: BaseException) -> str:
         error = cause
     text = str(error).split("Config search path")[0].split("See https://")[0]
     if isinstance(error, OmegaConfBaseException):
-        key, reason = error.full_key, text.splitlines()[0]
+        key, reason = str(error.full_key), text.splitlines()[0]
         if isinstance(error, MissingMandatoryValue):
             return f"{key} is required: add {key}=..."
+        if key.startswith("network.encoder") and "ListConfig" in text:
+            return "write network.encoder as a list: [{_target_: module.Class, ...}, widths...]"
         unknown = re.match(r"Key '.*' (is )?not in", reason)
         return f"unknown key {key!r}; --help lists the keys" if unknown else f"{key}: {reason}"
     return " ".join(text.split())

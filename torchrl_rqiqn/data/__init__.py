@@ -1,7 +1,8 @@
-"""What TorchRL's replay lacks: exact n-step returns, priorities without C++, shared frames."""
+"""What TorchRL's data lacks: exact n-step returns, priorities, shared frames, whole episodes."""
 
+from .episodes import play
 from .frames import FrameStorage
 from .n_step import NStep, n_step_transitions
 from .priority import PrioritySampler
 
-__all__ = ["FrameStorage", "NStep", "PrioritySampler", "n_step_transitions"]
+__all__ = ["FrameStorage", "NStep", "PrioritySampler", "n_step_transitions", "play"]

@@ -12,14 +12,15 @@ import numpy as np
 import torch
 from tensordict import NestedKey, TensorDictBase
 from torch import Tensor
-from torchrl.data import LazyTensorStorage
+
+from .storages import MemoryStorage
 
 _SPARE_FRAMES = 4096
 _BYTES_BESIDE_A_FRAME = 300
 """A transition's other entries, its priority, and its frame's entry in the index."""
 
 
-class FrameStorage(LazyTensorStorage):
+class FrameStorage(MemoryStorage):
     """Stores transitions whose observations are overlapping stacks of uint8 frames.
 
     A frame is known by a digest of its bytes and kept while any transition refers to it. A sample
@@ -118,7 +119,6 @@ class FrameStorage(LazyTensorStorage):
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         super().load_state_dict(state_dict)
-        self._forget_frames()
         frames = state_dict["frames"].numpy()
         if not len(frames):
             return

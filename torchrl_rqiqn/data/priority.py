@@ -110,8 +110,11 @@ class PrioritySampler(PrioritizedSampler):
         return {"levels": [level.clone() for level in self._levels], "largest": self._largest}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        for level, saved in zip(self._levels, state_dict["levels"], strict=True):
-            level.copy_(saved)
+        self._empty()
+        weights = state_dict["levels"][0].view(-1)[: self._max_capacity]  # of any capacity
+        for level in self._levels:
+            level.view(-1)[: len(weights)] = weights.to(level.device)
+            weights = level.sum(1)
         self._largest = state_dict["largest"].to(self._device, copy=True)
 
     def dumps(self, path: str | PathLike[str]) -> None:

@@ -109,3 +109,18 @@ class CPW:
 
     def __call__(self, tau: Tensor, *entries: Tensor) -> Tensor:
         return cpw(tau, self.eta)
+
+
+@dataclass(frozen=True)
+class WithCVaR:
+    """Another measure, and then CVaR at each sample's own level: an exported policy's input."""
+
+    base: RiskMeasure
+    level_key = "cvar_level"
+
+    @property
+    def in_keys(self) -> tuple[str, ...]:
+        return (self.level_key, *self.base.in_keys)
+
+    def __call__(self, tau: Tensor, *entries: Tensor) -> Tensor:
+        return cvar(self.base(tau, *entries[1:]), entries[0].to(tau.dtype))

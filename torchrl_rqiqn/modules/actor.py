@@ -1,19 +1,26 @@
 """Modules that read a quantile network through a risk measure."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from tensordict import NestedKey, TensorDictBase
 from tensordict.nn import TensorDictModuleBase, dispatch
 from torch import Tensor
-from torchrl.data import TensorSpec
+from torchrl.data import Composite, TensorSpec
 from torchrl.envs import ExplorationType, exploration_type
 
 from torchrl_rqiqn.functional import Mean, RiskMeasure, categorical_quantiles, pick_action
+from torchrl_rqiqn.functional.risk import WithCVaR
 
 from .actions import ActionCodec, mask_values
 from .fractions import FractionSampler, as_sampler
 from .modes import evaluation_mode, is_exploration_layer, mode_dependent
+
+HOW_TO_BUILD = (
+    "write rq.QuantileActor(rq.ValueNetwork(encoder, rq.ImplicitQuantileHead(features, actions)), "
+    "spec=env.action_spec), where the encoder is your network without its last layer"
+)
 
 
 class QuantileModule(TensorDictModuleBase):
@@ -30,6 +37,8 @@ class QuantileModule(TensorDictModuleBase):
         fractions: FractionSampler | int,
         action_key: NestedKey,
     ) -> None:
+        if not {"quantiles", "logits"} & set(getattr(network, "out_keys", ())):
+            raise TypeError(f"this {type(network).__name__} writes no 'quantiles': {HOW_TO_BUILD}")
         super().__init__()
         self.network, self.action_key = network, action_key
         self.fractions = as_sampler(fractions)
@@ -118,11 +127,20 @@ class QuantileActor(QuantileModule):
         *,
         action_key: NestedKey = "action",
         action_mask_key: NestedKey = "action_mask",
+        in_keys: None = None,
     ) -> None:
+        if in_keys is not None:  # as QValueActor takes them
+            raise TypeError(f"in_keys={in_keys} goes to the ValueNetwork: {HOW_TO_BUILD}")
         super().__init__(network, risk, fractions, action_key)
         self.codec, self.action_mask_key = ActionCodec(spec, action_key), action_mask_key
         self._state_keys = _recurrent_keys(network.out_keys)
         self.out_keys = [action_key, "action_value", "quantiles", *self._state_keys]
+        self._action_spec = spec[action_key] if isinstance(spec, Composite) else spec
+
+    @property
+    def spec(self) -> Composite:
+        """As TorchRL's actors have it, for ``EGreedyModule(spec=actor.spec)``."""
+        return Composite(dict.fromkeys(self.out_keys) | {self.action_key: self._action_spec})
 
     def mask(self, tensordict: TensorDictBase) -> Tensor | None:
         return tensordict.get(self.action_mask_key, None)
@@ -168,7 +186,7 @@ class CategoricalActor(QuantileActor):
         support: Tensor,
         risk: RiskMeasure | None = None,
         fractions: FractionSampler | int = 32,
-        **keys: NestedKey,
+        **keys: Any,
     ) -> None:
         super().__init__(network, spec, risk, fractions, **keys)
         self.register_buffer("support", support)
@@ -189,10 +207,15 @@ class CategoricalActor(QuantileActor):
         self, tensordict: TensorDictBase, logits: Tensor, tau: Tensor | None = None
     ) -> Tensor:
         """Risk-adjusted values ``[..., actions]``; the mean is exact, with no fractions."""
+        probabilities = logits.softmax(-1)
+        mean = (probabilities * self.support).sum(-1)  # autocast would round a matrix product
         if isinstance(self.risk, Mean):
-            return (logits.softmax(-1) * self.support).sum(-1)  # autocast would round a product
+            return mean
         tau = self.risk_fractions(tensordict) if tau is None else tau
-        return categorical_quantiles(logits.softmax(-1), self.support, tau).mean(-2)
+        values = categorical_quantiles(probabilities, self.support, tau).mean(-2)
+        if self.risk == WithCVaR(Mean()):
+            return torch.where(tensordict[WithCVaR.level_key] < 1, values, mean)
+        return values
 
 
 class QuantileCritic(QuantileModule):

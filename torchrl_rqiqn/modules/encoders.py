@@ -1,5 +1,6 @@
 """Encoders: observations to features."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, cast
 
@@ -7,6 +8,8 @@ import torch
 from tensordict import NestedKey
 from torch import Tensor, nn
 from torchrl.data import Bounded, Categorical, Composite, TensorSpec
+
+from .modes import evaluation_mode
 
 _WIDEST_BOUND = 1e4
 """Bounds further apart than this stand for "unbounded" in practice, and say nothing of scale."""
@@ -29,6 +32,42 @@ def mlp(
             layers.append(nn.LayerNorm(after))
         layers.append(nn.ReLU(inplace=True))
     return layers
+
+
+def initialise(network: nn.Module, scheme: str) -> None:
+    """Redraws the weights as Dopamine does, or by Xavier's rule; ``"torch"`` leaves them."""
+    for layer in network.modules():
+        if scheme == "torch" or not isinstance(layer, nn.Linear | nn.Conv2d):
+            continue
+        if scheme == "xavier":
+            nn.init.xavier_uniform_(layer.weight)
+        else:
+            bound = 3**0.25 / math.sqrt(layer.weight[0].numel())
+            nn.init.uniform_(layer.weight, -bound, bound)
+        if layer.bias is not None:
+            nn.init.zeros_(layer.bias)
+
+
+class WithLayers(nn.Module):
+    """A user's encoder and an MLP after it. A run on ``example`` ``[B, ...]`` shows its width."""
+
+    def __init__(
+        self, module: nn.Module, example: Sequence[Tensor], hidden: Sequence[int], layer_norm: bool
+    ) -> None:
+        super().__init__()
+        shapes = ", ".join(f"{one.dtype} {list(one.shape)}" for one in example)
+        try:
+            with torch.no_grad(), evaluation_mode(module.modules()):
+                features = module(*(x.float() if x.is_floating_point() else x for x in example))
+        except (RuntimeError, TypeError) as error:
+            raise ValueError(f"the encoder fails on observations of {shapes}: {error}") from error
+        if not isinstance(features, Tensor) or features.shape[:-1] != example[0].shape[:1]:
+            raise ValueError(f"the encoder must turn {shapes} into one row of features for each")
+        self.module, self.layers = module, mlp(features.shape[1], hidden, layer_norm)
+        self.features = [features.shape[1], *hidden][-1]
+
+    def forward(self, *entries: Tensor) -> Tensor:
+        return self.layers(self.module(*entries))
 
 
 class ImageEncoder(nn.Module):

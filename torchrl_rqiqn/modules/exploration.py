@@ -8,7 +8,7 @@ from tensordict.nn import TensorDictModuleBase
 from torch import Tensor, nn
 from torch.nn import functional as F
 from torchrl.data import TensorSpec
-from torchrl.envs import ExplorationType, exploration_type
+from torchrl.envs import ExplorationType, exploration_type, set_exploration_type
 
 from torchrl_rqiqn._checks import at_least, within
 from torchrl_rqiqn.functional import linear_decay
@@ -94,6 +94,21 @@ class EpsilonGreedy(TensorDictModuleBase):
         left = torch.where(left > 0, left, length * (draws[..., 0] < chance))
         self.held.copy_(torch.stack([action, (left - 1).clamp_min(0)]))
         return action, left > 0
+
+
+class RandomPolicy(TensorDictModuleBase):
+    """Random allowed actions under any exploration type, held as in :class:`EpsilonGreedy`."""
+
+    def __init__(self, spec: TensorSpec, longest_hold: int = 1) -> None:
+        super().__init__()
+        self.in_keys: list[NestedKey] = []
+        self.out_keys = ["action"]
+        self.explorer = EpsilonGreedy(spec, 0, 1.0, 1.0, longest_hold=longest_hold)
+
+    def forward(self, tensordict: TensorDictBase) -> TensorDictBase:
+        first = torch.zeros(tensordict.batch_size, dtype=torch.int64, device=tensordict.device)
+        with set_exploration_type(ExplorationType.RANDOM):
+            return self.explorer(tensordict.set("action", self.explorer.codec.encode(first)))
 
 
 class NoisyLinear(nn.Linear):

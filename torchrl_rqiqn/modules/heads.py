@@ -39,14 +39,19 @@ class ValueHead(nn.Module):
         scale: float = 1.0,
         outputs: int = 1,
     ) -> None:
+        if hasattr(actions, "n"):
+            raise TypeError("actions is their number: write env.action_spec.n")
         super().__init__()
+        self.in_features = features
         linear = NoisyLinear if noisy else nn.Linear
         self.layers = mlp(features, hidden, linear=linear)
         self.layers.append(linear([features, *hidden][-1], outputs * (actions + dueling)))
         self.dueling, self.noisy, self.scale, self.outputs = dueling, noisy, scale, outputs
         # Value plus centred advantages is a fixed linear map, and one product is its cheapest form.
-        mixing = torch.cat([torch.eye(actions) - 1 / actions, torch.ones(1, actions)]) * scale
-        self.register_buffer("mixing", mixing if dueling else None, persistent=False)
+        mixing = None
+        if dueling:
+            mixing = torch.cat([torch.eye(actions) - 1 / actions, torch.ones(1, actions)]) * scale
+        self.register_buffer("mixing", mixing, persistent=False)
 
     def values(self, features: Tensor, state_axes: int = 1) -> Tensor:
         """``[..., actions]``, or ``[..., outputs, actions]`` where there are several outputs.
@@ -185,10 +190,20 @@ class ValueNetwork(TensorDictModuleBase):
         self.encoder, self.head, self.observation_keys = encoder, head, list(in_keys)
         self.in_keys, self.out_keys = [*in_keys, *head.in_keys], [head.out_key]
 
-    def forward(self, tensordict: TensorDictBase) -> TensorDictBase:
-        dtype = self.head.layers[-1].weight.dtype
+    def features(self, tensordict: TensorDictBase) -> Tensor:
+        """The encoder's output ``[..., F]``."""
+        dtype = cast(Tensor, self.head.layers[-1].weight).dtype
         entries = [tensordict[key] for key in self.observation_keys]
-        features = self.encoder(*(x.to(dtype) if x.is_floating_point() else x for x in entries))
+        return self.encoder(*(x.to(dtype) if x.is_floating_point() else x for x in entries))
+
+    def forward(self, tensordict: TensorDictBase) -> TensorDictBase:
+        features = self.features(tensordict)
+        if features.shape[-1] != self.head.in_features:
+            raise ValueError(
+                f"the encoder gives {features.shape[-1]} features, and the head takes "
+                f"{self.head.in_features}: leave out your network's output layer, and give the "
+                "head the width of the layer before it"
+            )
         values = self.head(features, *(tensordict[key] for key in self.head.in_keys))
         return tensordict.set(self.head.out_key, values)
 

@@ -21,6 +21,7 @@ from torchrl_rqiqn.functional import (
 from torchrl_rqiqn.functional.correction import check_order
 from torchrl_rqiqn.modules import FractionSampler, QuantileActor, QuantileModule
 from torchrl_rqiqn.modules.actions import mask_values
+from torchrl_rqiqn.modules.actor import HOW_TO_BUILD
 from torchrl_rqiqn.modules.fractions import as_sampler
 
 from .base import DistributionalLoss
@@ -28,6 +29,12 @@ from .estimator import QuantileTDEstimator
 from .rules import Greedy, TargetRule
 
 _CALLS_BEFORE_WARNING = 200
+_INSTEAD_OF = {
+    "loss_function": ": leave it out, or write kappa=1 for the Huber loss",
+    "gamma": ": write loss.make_value_estimator(gamma=...)",
+    "priority_key": ": write loss.set_keys(priority=...)",
+}
+"""For the arguments of ``DQNLoss`` that this loss lacks."""
 
 
 class RQIQNLoss(DistributionalLoss):
@@ -51,6 +58,7 @@ class RQIQNLoss(DistributionalLoss):
         target_rule: how the next state's quantiles become targets.
         conservative: the weight of CQL's penalty in ``"loss"``, for offline data.
         delay_value: keep target parameters, for ``SoftUpdate`` or ``HardUpdate``.
+        action_space: unused, since the actor knows it; ``DQNLoss`` needs it.
 
     Example:
         >>> from torchrl.objectives import SoftUpdate
@@ -75,7 +83,7 @@ class RQIQNLoss(DistributionalLoss):
         self,
         value_network: QuantileModule,
         *,
-        radius: RadiusSchedule | float,
+        radius: RadiusSchedule | float | None = None,
         kappa: float = 0.0,
         p: float = 2.0,
         bounded: bool = True,
@@ -89,9 +97,19 @@ class RQIQNLoss(DistributionalLoss):
         delay_value: bool = True,
         reduction: str = "mean",
         use_prioritized_weights: str | bool = "auto",
+        action_space: object = None,
+        **dqn_options: object,
     ) -> None:
         if not isinstance(value_network, QuantileModule):
-            raise TypeError("wrap the network in a QuantileActor or a QuantileCritic")
+            kind = type(value_network).__name__
+            raise TypeError(f"the loss takes the actor alone, not a {kind}: {HOW_TO_BUILD}")
+        for name in dqn_options:
+            raise TypeError(f"RQIQNLoss has no argument {name!r}{_INSTEAD_OF.get(name, '')}")
+        if radius is None:
+            raise TypeError(
+                "write radius=rq.RadiusSchedule.over(total_frames), and call "
+                "loss.set_frames(frames) in your loop; or radius=0 for plain IQN"
+            )
         if double_dqn and target_rule is not None:
             raise ValueError("give double_dqn or target_rule, not both: rules take double=True")
         if conservative and not isinstance(value_network, QuantileActor):
@@ -169,8 +187,7 @@ class RQIQNLoss(DistributionalLoss):
         state = tensordict
         if self.tensor_keys.action != network.action_key:
             state = tensordict.copy().set(network.action_key, action)
-        tau = self.fractions.sample(tensordict.batch_size, network.like(tensordict))
-        quantiles = network.quantiles(state, tau, learn=True)
+        tau, quantiles, others = self.predict(state)
         prediction = network.taken(quantiles, action)
         target = self.value_estimator.value_estimate(tensordict, self._target_params)
         correction = self._correction(tau, prediction)
@@ -180,9 +197,22 @@ class RQIQNLoss(DistributionalLoss):
             values = mask_values(quantiles.mean(-2), network.mask(tensordict))
             index = network.codec.decode(action, tensordict.batch_size)
             losses = losses + self.conservative * conservative_penalty(values, index)
-        output = TensorDict(loss=self._reduce(tensordict, losses), radius=self.radius.clone())
+        terms = {
+            name: self._reduce(tensordict, x) for name, x in {"loss": losses, **others}.items()
+        }
+        output = TensorDict(**terms, radius=self.radius.clone())
         self._clear_weakrefs(tensordict, output, "value_network_params", self._target_params)
         return output
+
+    def predict(self, state: TensorDictBase) -> tuple[Tensor, Tensor, dict[str, Tensor]]:
+        """The online pass, which a subclass may replace.
+
+        Returns:
+            Fractions ``[..., N]``, their quantiles ``[..., N, actions]``, and any more losses
+            ``[...]`` by name.
+        """
+        tau = self.fractions.sample(state.batch_size, self.value_network.like(state))
+        return tau, self.value_network.quantiles(state, tau, learn=True), {}
 
     def _correction(self, tau: Tensor, prediction: Tensor) -> Tensor:
         radius = self.radius

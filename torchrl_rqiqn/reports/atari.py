@@ -75,31 +75,28 @@ def read_baseline(path: Path) -> dict[str, dict[str, np.ndarray]]:
 
 
 def _parse(lines: list[str]) -> dict[str, dict[str, np.ndarray]]:
-    start, separator, columns = _find_header(lines)
-    records = {}
-    rows = csv.reader(lines[start + 1 :], delimiter=separator, skipinitialspace=True)
-    for number, row in enumerate(rows, start + 2):
-        cells = [cell.strip() for cell in row]
-        if not any(cells):
-            continue
-        if len(cells) <= max(map(columns.index, _COLUMNS)) or any(cells[len(columns) :]):
-            raise ValueError(f"line {number} has {len(cells)} cells, and the header {len(columns)}")
-        records[number] = [cells[columns.index(name)] for name in _COLUMNS]
-    if not records:
-        raise ValueError("there are no rows under the header")
-    numbers = [cell for record in records.values() for cell in record[2:]]
-    # 1,234 alone could be either; a cell such as 1,5 shows that commas are decimal marks.
-    decimal_commas = any(re.fullmatch(r"-?\d+,(\d{1,2}|\d{4,})", cell) for cell in numbers)
-    decimal_commas &= not any("." in cell for cell in numbers)
+    start = next((n for n, line in enumerate(lines) if "iteration" in line.lower()), 0)
+    separator = csv.Sniffer().sniff("".join(lines[start : start + 1]), ",;\t|").delimiter
+    header, *rows = csv.reader(lines[start:], delimiter=separator, skipinitialspace=True)
+    columns = [name.strip().lower() for name in header]
+    if any(columns.count(name) != 1 for name in _COLUMNS):
+        raise ValueError(f"the header must have the columns {', '.join(_COLUMNS)}, once each")
     curves: dict[str, dict[str, dict[float, list[float]]]] = defaultdict(lambda: defaultdict(dict))
-    for number, (game, agent, *cells) in records.items():
-        point = [_number(cell, number, decimal_commas) for cell in cells]
+    for line, row in enumerate(rows, start + 2):
+        if not "".join(row).strip():
+            continue
+        if len(row) <= max(map(columns.index, _COLUMNS)) or "".join(row[len(columns) :]).strip():
+            raise ValueError(f"line {line} has {len(row)} cells, and the header {len(columns)}")
+        game, agent, *cells = (row[columns.index(name)].strip() for name in _COLUMNS)
         if not (game and agent):
-            raise ValueError(f"line {number} has no game or no agent")
+            raise ValueError(f"line {line} has no game or no agent")
+        point = [_number(cell, line) for cell in cells]
         if curves[game_key(game)][agent.lower()].setdefault(point[0], point) != point:
             raise ValueError(
-                f"line {number} gives {game}, {agent} a second score for iteration {cells[0]}"
+                f"line {line} gives {game}, {agent} a second score for iteration {cells[0]}"
             )
+    if not curves:
+        raise ValueError("there are no rows under the header")
     return {
         game: {
             agent: np.add(sorted(points.values()), [1, 0, 0]) for agent, points in agents.items()
@@ -108,24 +105,13 @@ def _parse(lines: list[str]) -> dict[str, dict[str, np.ndarray]]:
     }
 
 
-def _find_header(lines: list[str]) -> tuple[int, str, list[str]]:
-    for index, line in enumerate(lines[:50]):
-        for separator in ",;\t|":
-            cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
-            names = [re.sub(r"[\s-]+", "_", cell.strip().lower()) for cell in cells]
-            if all(names.count(name) == 1 for name in _COLUMNS):
-                return index, separator, names
-    raise ValueError(f"no header line has the columns {', '.join(_COLUMNS)}, once each")
-
-
-def _number(cell: str, line: int, decimal_commas: bool) -> float:
+def _number(cell: str, line: int) -> float:
+    """A comma is a decimal mark, or separates thousands before a point. 1,234 could be either."""
     text = cell.replace("\N{MINUS SIGN}", "-")
     if re.fullmatch(r"-?\d{1,3}(,\d{3})+\.\d+", text):
         text = text.replace(",", "")
-    try:
-        value = float(text.replace(",", ".") if decimal_commas else text)
-    except ValueError:
-        value = math.nan
-    if not math.isfinite(value):
+    elif not re.fullmatch(r"-?[1-9]\d{0,2},\d{3}", text):
+        text = text.replace(",", ".")
+    if not re.fullmatch(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d{1,2})?", text):
         raise ValueError(f"line {line}: {cell!r} is not a plain number such as 1234.5")
-    return value
+    return float(text)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from .atari import atari_5, human_normalised
-from .statistics import bootstrap_interval, interquartile_mean
+from .statistics import interquartile_mean, mean_interval
 from .tables import as_text, number, table
 
 _COUNTS = ("episodes", "calibration_steps", "coverage")
@@ -24,14 +24,11 @@ class Result:
     evaluation: dict[str, Any]
     curve: np.ndarray  # [T, 2]: frames, and the training episodes' score
     score: str  # that score's name
+    task: str
 
     @property
     def game(self) -> str | None:
         return self.settings.get("env.game")
-
-    @property
-    def task(self) -> str:
-        return self.game or self.settings.get("env.id") or self.settings["env.family"]
 
 
 @dataclass
@@ -42,11 +39,16 @@ class Group:
     runs: list[Result]
 
     def values(self, metric: str) -> list[float]:
-        return [value for run in self.runs if (value := run.evaluation.get(metric)) is not None]
+        found = (run.evaluation.get(metric) for run in self.runs)
+        return [value for value in found if isinstance(value, int | float)]
+
+    @property
+    def mean_score(self) -> float:
+        return float(np.mean(self.values(self.runs[0].score) or -np.inf))
 
 
 def group_runs(results: Sequence[Result]) -> tuple[list[Group], list[Result]]:
-    """The groups, and the runs left out because they repeat a seed of their group."""
+    """The groups, each task's best first, and the runs that repeat a seed of their group."""
     by_settings: dict[str, dict[int, Result]] = defaultdict(dict)
     repeats = []
     for result in results:
@@ -55,7 +57,8 @@ def group_runs(results: Sequence[Result]) -> tuple[list[Group], list[Result]]:
             repeats.append(result)
     members = [sorted(seeds.values(), key=lambda run: run.seed) for seeds in by_settings.values()]
     firsts = [runs[0] for runs in members]
-    return [Group(_label(runs[0], firsts), runs) for runs in members], repeats
+    groups = [Group(_label(runs[0], firsts), runs) for runs in members]
+    return sorted(groups, key=lambda group: (group.runs[0].task, -group.mean_score)), repeats
 
 
 def _label(run: Result, others: Sequence[Result]) -> str:
@@ -73,23 +76,25 @@ def _label(run: Result, others: Sequence[Result]) -> str:
     return " ".join([*identity(run)[:2], *distinct])
 
 
-def statistics_table(groups: Sequence[Group]) -> str:
-    rows = []
+def statistics_tables(groups: Sequence[Group]) -> tuple[str, str | None]:
+    """The table of each task's score, a row for each group; and that of the other metrics."""
+    scores, others = list[list[str]](), defaultdict[tuple[str, str], list[list[str]]](list)
     for group in groups:
         first = group.runs[0]
-        for metric in first.evaluation:
+        for metric in dict.fromkeys(name for run in group.runs for name in run.evaluation):
             if metric in _COUNTS or not (values := group.values(metric)):
                 continue
             spread = interval = "n/a"
             if len(values) > 1:
                 spread = number(metric, float(np.std(values, ddof=1)))
-                interval = " to ".join(number(metric, end) for end in bootstrap_interval(values))
-            centres = (number(metric, float(f(values))) for f in (np.mean, interquartile_mean))
-            mean, middle = centres
+                interval = " to ".join(number(metric, end) for end in mean_interval(values))
+            mean, middle = (number(metric, float(f(values))) for f in (np.mean, interquartile_mean))
             names = map(as_text, (first.task, group.label, metric))
+            rows = scores if metric == first.score else others[first.task, metric]
             rows.append([*names, str(len(values)), mean, spread, middle, interval])
     header = ["task", "config", "metric", "seeds", "mean", "deviation", "IQM", "95% interval"]
-    return table(header, rows)
+    rest = [row for rows in others.values() for row in rows]
+    return table(header, scores), table(header, rest) if rest else None
 
 
 def atari_table(groups: Sequence[Group]) -> str | None:

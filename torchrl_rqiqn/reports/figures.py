@@ -1,6 +1,7 @@
 """Figures of results."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -8,9 +9,11 @@ from matplotlib.figure import Figure
 
 from .atari import game_key
 from .comparison import Group
-from .statistics import bootstrap_interval
+from .statistics import mean_interval
+from .tables import printable
 
 _EMULATOR_FRAMES = 4
+_GROUPS_IN_A_PANEL = 8
 
 
 def plot_coverage(coverage: Mapping[str, float], error: float) -> Figure:
@@ -28,14 +31,18 @@ def plot_coverage(coverage: Mapping[str, float], error: float) -> Figure:
 def plot_curves(
     groups: Sequence[Group], baseline: Mapping[str, Mapping[str, np.ndarray]]
 ) -> Figure:
-    """One panel a task: each group's mean training score, with its 95% interval across seeds."""
-    tasks = list(dict.fromkeys(group.runs[0].task for group in groups))
-    columns = min(len(tasks), 3)
-    rows = -(-len(tasks) // columns)
-    figure = Figure(figsize=(5.5 * columns, 4 * rows), layout="constrained")
-    for index, task in enumerate(tasks):
-        axes = figure.add_subplot(rows, columns, index + 1)
-        own = [group for group in groups if group.runs[0].task == task]
+    """Each group's mean training score, with its 95% interval across seeds; a few to a panel."""
+    by_task: dict[str, list[Group]] = {}
+    for group in groups:
+        by_task.setdefault(group.runs[0].task, []).append(group)
+    panels = [(t, i) for t, own in by_task.items() for i in range(0, len(own), _GROUPS_IN_A_PANEL)]
+    columns = min(len(panels), 3)
+    rows, firsts = -(-len(panels) // columns), dict[str, Axes]()
+    figure = Figure(figsize=(5.5 * columns, 5 * rows), layout="constrained")
+    for index, (task, start) in enumerate(panels):
+        axes = figure.add_subplot(rows, columns, index + 1, sharey=firsts.get(task))
+        firsts.setdefault(task, axes)
+        own = by_task[task][start : start + _GROUPS_IN_A_PANEL]
         first = own[0].runs[0]
         unit = _EMULATOR_FRAMES / 1e6 if first.game else 1
         end = max(_draw_group(axes, group, unit) for group in own)
@@ -50,8 +57,9 @@ def plot_curves(
             )
         axes.set_xlabel("millions of emulator frames" if first.game else "frames")
         axes.set_ylabel(f"{first.score} of training episodes")
-        axes.set_title(task, parse_math=False)
-        _plain_legend(axes)
+        ranks = f", ranks {start + 1} to {start + len(own)}" * (len(by_task[task]) > len(own))
+        axes.set_title(printable(task) + ranks, parse_math=False)
+        _plain_legend(axes, loc="upper center", bbox_to_anchor=(0.5, -0.15))
     return figure
 
 
@@ -61,9 +69,14 @@ def _draw_group(axes: Axes, group: Group, unit: float) -> float:
         return 0.0
     frames = np.unique(np.concatenate([curve[:, 0] for curve in curves]))
     values = np.array([np.interp(frames, *curve.T) for curve in curves])
-    label = f"{group.label} (n={len(curves)})"
+    label = f"{printable(group.label)} (n={len(curves)})"
     (line,) = axes.plot(frames * unit, values.mean(0), label=label, zorder=3)
-    axes.fill_between(frames * unit, *bootstrap_interval(values), fc=line.get_color(), alpha=0.25)
+    if len(curves) > 1:
+        # With two or three seeds the interval can dwarf the curves, so it does not set the axis.
+        axes.update_datalim([(frames[0] * unit, values.min()), (frames[0] * unit, values.max())])
+        limits = axes.dataLim.frozen()
+        axes.fill_between(frames * unit, *mean_interval(values), fc=line.get_color(), alpha=0.12)
+        axes.dataLim.set(limits)
     return float(frames[-1] * unit)
 
 
@@ -82,9 +95,9 @@ def plot_spread(curves: Mapping[str, tuple[np.ndarray, bool]]) -> Figure:
     return figure
 
 
-def _plain_legend(axes: Axes) -> None:
+def _plain_legend(axes: Axes, **place: Any) -> None:
     """Users' text must not be read as maths, or hidden by a leading underscore."""
     if lines := axes.get_lines():
-        legend = axes.legend(lines, [f" {line.get_label()}" for line in lines], fontsize=8)
+        legend = axes.legend(lines, [f" {line.get_label()}" for line in lines], fontsize=8, **place)
         for text in legend.get_texts():
             text.set_parse_math(False)

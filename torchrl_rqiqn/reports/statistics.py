@@ -1,27 +1,25 @@
-"""Statistics across seeds, as Agarwal et al. (2021) recommend."""
+"""Statistics across seeds."""
 
 import numpy as np
 from numpy.typing import ArrayLike
-
-_RESAMPLES = 2000
+from scipy import stats
 
 
 def interquartile_mean(values: ArrayLike) -> float:
-    """The mean of the middle half; a value on its edge counts in part.
+    """The mean without the lowest and highest quarter, as in rliable (Agarwal et al., 2021).
 
     Example:
         >>> interquartile_mean([0, 2, 4, 100])
         3.0
     """
-    ordered = np.sort(np.asarray(values, float))
-    edges = np.linspace(0, 1, len(ordered) + 1).clip(0.25, 0.75)
-    return float(2 * np.diff(edges) @ ordered)
+    return float(stats.trim_mean(values, 0.25))
 
 
-def bootstrap_interval(values: ArrayLike, confidence: float = 0.95) -> np.ndarray:
-    """The percentile interval ``[2, ...]`` of the mean over the first axis of ``values``."""
+def mean_interval(values: ArrayLike) -> np.ndarray:
+    """Student's 95% interval ``[2, ...]`` of the mean over the first axis, of two or more.
+
+    With a handful of seeds, a bootstrap's interval is far too narrow.
+    """
     samples = np.asarray(values, float)
-    count = len(samples)
-    draws = np.random.default_rng(0).multinomial(count, np.full(count, 1 / count), _RESAMPLES)
-    means = np.tensordot(draws / count, samples, 1)
-    return np.quantile(means, [(1 - confidence) / 2, (1 + confidence) / 2], axis=0)
+    half_width = stats.t.ppf(0.975, len(samples) - 1) * samples.std(0, ddof=1) / len(samples) ** 0.5
+    return np.stack([samples.mean(0) - half_width, samples.mean(0) + half_width])

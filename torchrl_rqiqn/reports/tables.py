@@ -11,10 +11,14 @@ FRACTIONS = (
 """Metrics that are stored as fractions of 1 and shown as percentages."""
 
 
+def printable(value: object) -> str:
+    """Users' text on one line, with nothing that a terminal would act on."""
+    return "".join(letter if letter.isprintable() else " " for letter in str(value))
+
+
 def as_text(value: object) -> str:
     """Users' text, with whatever Markdown or HTML would act on escaped."""
-    flat = re.sub(r"[\x00-\x1f\x7f]+", " ", str(value))
-    return re.sub(r"([\\`*\[\]<>|&~$]|(?<![^\W_])_|_(?![^\W_]))", r"\\\1", flat)
+    return re.sub(r"([\\`*\[\]<>|&~$]|(?<![^\W_])_|_(?![^\W_]))", r"\\\1", printable(value))
 
 
 def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
@@ -31,18 +35,20 @@ def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
 
 def number(name: str, value: float | None) -> str:
     """A metric's value as it is shown."""
-    if value is None:
+    if not isinstance(value, int | float):
         return "n/a"
     if name in FRACTIONS:
         return f"{100 * value:.1f}%"
     if isinstance(value, int):
         return f"{value:,}"
+    if 0 < abs(value) < 0.1:  # three significant digits, however small the unit
+        return f"{value:#.3g}"
     return f"{value:,.2f}" if abs(value) >= 10 else f"{value:.3f}"
 
 
 def results_table(results: Mapping[str, Any]) -> str:
     """One evaluation's figures; the coverage curve is left to its picture."""
-    rows = [[name, number(name, value)] for name, value in results.items() if name != "coverage"]
+    rows = [[as_text(name), number(name, x)] for name, x in results.items() if name != "coverage"]
     return table(["metric", "value"], rows)
 
 
@@ -54,7 +60,7 @@ def shift_tables(
     verdicts = [
         [
             f"{row['value']:g}",
-            f"{row['delta_spread']:+.4f}",
+            f"{row['delta_spread']:+#.4g}",
             row["verdict"],
             number("alarm_rate", row["alarm_rate"]),
             "n/a" if row["median_delay"] is None else f"{row['median_delay']:g}",
@@ -63,7 +69,7 @@ def shift_tables(
     ]
     by_value = {row["value"]: row for row in (baseline, *rows)}
     spreads = [
-        [f"{value:g}", f"{row['mean_spread']:.4f}", f"{row['mean_length']:.1f}"]
+        [f"{value:g}", f"{row['mean_spread']:#.4g}", f"{row['mean_length']:.1f}"]
         for value, row in sorted(by_value.items())
     ]
     header = [name, f"spread against {usual:g}", "verdict", "monitor alarms", "median delay"]

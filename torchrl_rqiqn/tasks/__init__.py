@@ -1,17 +1,5 @@
-"""One small builder for each family of tasks: environments, an encoder, and metrics."""
+"""The task families. Each is a module here with a ``Settings`` class, chosen by ``env.family``."""
 
-from importlib import import_module
+import lazy_loader
 
-from torchrl_rqiqn.configs.schema import TrainConfig
-
-from .base import Split, Task
-
-_CLASSES = {"usv": "USVTask", "gym": "GymTask", "chain": "ChainTask", "atari": "AtariTask"}
-
-__all__ = ["Split", "Task", "make_task"]
-
-
-def make_task(config: TrainConfig) -> Task:
-    """The task that ``config.env`` describes. Only its own family is imported."""
-    family = config.env.family
-    return getattr(import_module(f"{__name__}.{family}"), _CLASSES[family])(config)
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,1 +1,1 @@
-"""The training loop, run folders, evaluation, and what is done with a finished run."""
+"""The one training loop, with its learner, collection and logs."""

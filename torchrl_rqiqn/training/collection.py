@@ -14,11 +14,23 @@ from tensordict.nn import TensorDictModuleBase
 from torchrl.collectors import Collector
 from torchrl.envs import EnvBase
 
-from torchrl_rqiqn.configs.schema import TrainConfig
-from torchrl_rqiqn.tasks import Split, Task, make_task
-from torchrl_rqiqn.tasks.episodes import derive_seed
+from torchrl_rqiqn._seeding import seed_everything
+from torchrl_rqiqn.evaluation.infos import pop_final_infos
+from torchrl_rqiqn.modules import CompiledPolicy
+from torchrl_rqiqn.tasks import Split, Task
 
 _OPTIONS = {"track_traj_ids": False, "use_buffers": False, "auto_register_policy_transforms": False}
+
+
+def make_collector(
+    task: Task, policy: TensorDictModuleBase, device: torch.device, compiled: bool
+) -> "LocalCollector | ClusterCollector":
+    if task.config.ray_workers:
+        return ClusterCollector(task, policy)
+    env = task.env(Split.TRAINING, range(task.config.env.num_envs), device)
+    if compiled:
+        task.compile(env)
+    return LocalCollector(task, env, CompiledPolicy(policy) if compiled else policy, device)
 
 
 class LocalCollector(Collector):
@@ -26,32 +38,45 @@ class LocalCollector(Collector):
 
     _carrier: TensorDict
 
-    def __init__(self, env: EnvBase, policy: TensorDictModuleBase, frames_per_batch: int) -> None:
+    def __init__(
+        self, task: Task, env: EnvBase, policy: TensorDictModuleBase, device: torch.device
+    ) -> None:
         super().__init__(
             env,
             policy,
-            frames_per_batch=frames_per_batch,
-            policy_device=next(policy.parameters()).device,
+            frames_per_batch=task.config.frames_per_batch,
+            policy_device=device,
+            # Told of it, the collector waits for an action's copy before the environment reads it.
+            env_device=env.device or "cpu",
             trust_policy=True,
             return_same_td=True,
             **_OPTIONS,
         )
+        self._saved_env = getattr(self.env, "base_env", self.env) if task.saves_env else None
+        self._last_progress: dict[str, Any] | None = None
 
-    @property
-    def base_env(self) -> Any:
-        return getattr(self.env, "base_env", self.env)
+    def pop_final_infos(self) -> list[dict[str, Any]]:
+        return pop_final_infos(self.env)
 
     def progress(self) -> dict[str, Any]:
-        return {"env": self.base_env.get_extra_state(), "carrier": self._carrier.to_dict()}
+        if self._saved_env is None or self.closed:
+            return self._last_progress or {}
+        return {"env": self._saved_env.get_extra_state(), "carrier": self._carrier.to_dict()}
 
     def restore(self, progress: dict[str, Any]) -> bool:
         """Returns whether the open episodes continue. Where they cannot, new ones begin."""
-        self.base_env.set_extra_state(progress["env"])
-        continues = getattr(self.base_env, "restored", True)
+        if self._saved_env is None:
+            return False
+        self._saved_env.set_extra_state(progress["env"])
+        continues = getattr(self._saved_env, "restored", True)
         saved = TensorDict(progress["carrier"], self.env.batch_size)
         carrier = (saved if continues else self.env.reset()).to(self.env.device).clone()
         self._carrier = carrier.clear_device_() if self._carrier.device is None else carrier
         return continues
+
+    def shutdown(self, *args: Any, **options: Any) -> None:
+        self._last_progress = self.progress()  # a run may still be saved while it is evaluated
+        super().shutdown(*args, **options)
 
 
 class ClusterCollector:
@@ -70,7 +95,7 @@ class ClusterCollector:
                 ray.init("auto", logging_level=logging.WARNING, log_to_driver=False)
             except ConnectionError:
                 raise ValueError("there is no Ray cluster: start one, or set RAY_ADDRESS") from None
-        self.config, self.policy, self.starts = task.config, policy, 0
+        self.task, self.config, self.policy, self.starts = task, task.config, policy, 0
         self._collector: Any = None
 
     def __iter__(self) -> Iterator[TensorDictBase]:
@@ -82,7 +107,7 @@ class ClusterCollector:
         numbers = range(self.starts * workers, (self.starts + 1) * workers)
         self.starts += 1
         self._collector = RayCollector(
-            [partial(_worker_env, config, number) for number in numbers],
+            [partial(_worker_env, self.task, number) for number in numbers],
             self.policy,
             frames_per_batch=config.frames_per_batch,
             total_frames=2**62,
@@ -103,6 +128,13 @@ class ClusterCollector:
             remotes = self._collector.remote_collectors
             ray.get([worker.update_policy_weights_.remote(weights) for worker in remotes])
 
+    def pop_final_infos(self) -> list[dict[str, Any]]:
+        import ray
+
+        remotes = self._collector.remote_collectors
+        asked = [worker.cascade_execute.remote("env.pop_final_infos") for worker in remotes]
+        return [info for infos in ray.get(asked) for info in infos]
+
     def progress(self) -> dict[str, Any]:
         return {"starts": self.starts}
 
@@ -113,10 +145,14 @@ class ClusterCollector:
     def shutdown(self) -> None:
         if self._collector is not None:
             self._collector.shutdown()
+        self._collector = None
 
 
-def _worker_env(config: TrainConfig, number: int) -> EnvBase:
+def _worker_env(task: Task, number: int) -> EnvBase:
     torch.set_num_threads(1)
-    torch.manual_seed(derive_seed(config.seed, number))
-    share = config.env.num_envs // config.ray_workers
-    return make_task(config).env(Split.TRAINING, range(number * share, (number + 1) * share))
+    seed_everything(task.run_seed(number))
+    share = task.config.env.num_envs // task.config.ray_workers
+    env = task.env(Split.TRAINING, range(number * share, (number + 1) * share))
+    if not hasattr(env, "pop_final_infos"):
+        env.pop_final_infos = list
+    return env

@@ -16,11 +16,9 @@ from torchrl_rqiqn._compiled import Compiled
 from torchrl_rqiqn.configs.schema import TrainConfig
 from torchrl_rqiqn.data import NStep, PrioritySampler
 from torchrl_rqiqn.functional import linear_decay
-from torchrl_rqiqn.objectives import RQIQNLoss
 from torchrl_rqiqn.tasks import Task
 
-from .agents import build_loss
-from .descent import Descent
+from .optimizer import OptimizerStep
 from .setup import replay_capacity
 
 _FINAL_RATE = 0.01
@@ -39,12 +37,13 @@ class Learner:
         compiled: bool = False,
     ) -> None:
         self.config, self.device = config, device
-        self.loss = build_loss(config, actor).to(device)
+        self.loss = config.agent.loss(config, actor).to(device)
         self.target_updater = HardUpdate(self.loss, value_network_update_interval=1)
-        self.descent = Descent(self.loss, config.optimizer, config.bfloat16, fused=not compiled)
+        self.optimizer = OptimizerStep(self.loss, config.optimizer, config.bfloat16, not compiled)
         graphs = config.cuda_graphs and device.type == "cuda"
-        changed = [*self.descent.parameters, *chain(*self.descent.state.values())]
-        self.step = Compiled(self._descend, changed, graphs) if compiled else self._descend
+        changed = [*self.optimizer.parameters, *chain(*self.optimizer.state.values())]
+        changed += actor.buffers()
+        self.step = Compiled(self._step, changed, graphs) if compiled else self._step
         self._sampled_keys: list[NestedKey] = []
         cut = {"cut_key": "explored"} if config.agent.cut_at_exploration else {}
         self.n_step = NStep(config.agent.n_step, config.agent.gamma, **cut)
@@ -56,12 +55,14 @@ class Learner:
         # Several batches come from one call to the replay, while they fit in a cache.
         sample_bytes = 4 * config.replay.batch_size * task.transition_bytes()
         self._batches_per_sample = max(_BYTES_PER_SAMPLE_CALL // sample_bytes, 1)
-        self.updates = 0
+        self.updates, self.skipped = 0, 0
 
     def _make_replay(self, task: Task) -> TensorDictReplayBuffer:
         settings, capacity, directory = self.config.replay, replay_capacity(self.config), None
         if settings.directory is not None:
-            self._scratch = tempfile.TemporaryDirectory(prefix="replay-", dir=settings.directory)
+            self._scratch = tempfile.TemporaryDirectory(
+                prefix="replay-", dir=settings.directory, ignore_cleanup_errors=True
+            )
             directory = self._scratch.name
         sampler = None
         if settings.prioritized:
@@ -76,6 +77,8 @@ class Learner:
         batch = batch.select(*self._stored_keys, strict=False)
         if self._learning_reward is not None:
             batch = self._learning_reward(batch)
+        if (unit := self.config.agent.learning_unit) != 1:
+            batch.set(("next", "reward"), batch["next", "reward"] / unit)
         self._store(self.n_step(batch), at_most)
 
     def close_episodes(self) -> None:
@@ -90,8 +93,7 @@ class Learner:
 
     def learn(self, frames: int) -> list[Tensor]:
         """Makes the updates that are due after ``frames`` frames, and returns their losses."""
-        schedule, size = self.config.schedule, self.config.replay.batch_size
-        due = (frames - schedule.warmup) // schedule.update_every if len(self.replay) else 0
+        size, due = self.config.replay.batch_size, self._due(frames) if len(self.replay) else 0
         self._set_frames(frames)
         losses: list[Tensor] = []
         while self.updates < due:
@@ -105,24 +107,40 @@ class Learner:
             losses += values
             if self.config.replay.prioritized:
                 self.replay.update_priority(sample["index"], torch.cat(errors).view(-1))
+        self.config.agent.after_updates(self.config, self.loss)
         return losses
 
+    def _due(self, frames: int) -> int:
+        schedule = self.config.schedule
+        return (frames - schedule.warmup) // schedule.update_every - self.skipped
+
+    def refill(self, frames: int, updates: int) -> None:
+        """Counts on from ``updates`` at ``frames``, after another warm-up of the empty replay."""
+        warmup = min(self.config.schedule.warmup, (self.config.total_frames - frames) // 2)
+        self.updates, self.skipped = updates, self._due(frames + warmup) - updates
+
+    @torch.no_grad()
+    def diagnostics(self, steps: TensorDictBase) -> dict[str, float]:
+        """What is logged under ``train/``, in the task's own unit."""
+        agent = self.config.agent
+        figures = agent.diagnostics(self.loss, steps.to(self.device))
+        values = {f"train/{name}": value * agent.learning_unit for name, value in figures.items()}
+        return values | {"train/learning_rate": float(self.optimizer.rate)}
+
     def _set_frames(self, frames: int) -> None:
-        if isinstance(self.loss, RQIQNLoss):
-            self.loss.set_frames(frames)
+        self.config.agent.before_updates(self.config, self.loss, frames)
         settings, total = self.config.optimizer, self.config.total_frames
         begins = settings.decay_from * total
         share = (
             linear_decay(frames - begins, 1, _FINAL_RATE, total - begins) if begins < total else 1
         )
-        self.descent.rate.fill_(settings.lr * share)
+        self.optimizer.rate.fill_(settings.lr * share)
 
-    def _descend(self, *entries: Tensor) -> Sequence[Tensor]:
-        batch = dict(zip(self._sampled_keys, entries, strict=True))
-        return self.descent.step(TensorDict(batch, entries[0].shape[:1], self.device))
+    def _step(self, batch: dict[NestedKey, Tensor]) -> Sequence[Tensor]:
+        return self.optimizer.step(TensorDict(batch, batch["action"].shape[:1], self.device))
 
     def _update(self, entries: Sequence[Tensor]) -> Sequence[Tensor]:
-        results = self.step(*entries)
+        results = self.step(dict(zip(self._sampled_keys, entries, strict=True)))
         self.updates += 1
         schedule = self.config.schedule
         if self.updates * schedule.update_every % schedule.target_every < schedule.update_every:
@@ -132,15 +150,16 @@ class Learner:
     def state_dict(self) -> dict[str, Any]:
         return {
             "loss": self.loss.state_dict(),
-            "optimizer": self.descent.state,
+            "optimizer": self.optimizer.state,
             "replay": self.replay.state_dict(),
             "n_step": self.n_step.state_dict(),
             "updates": self.updates,
+            "skipped": self.skipped,
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.loss.load_state_dict(state["loss"])
-        self.descent.load_state(state["optimizer"])
+        self.optimizer.load_state(state["optimizer"])
         self.replay.load_state_dict(state["replay"])
         self.n_step.load_state_dict(state["n_step"])
-        self.updates = state["updates"]
+        self.updates, self.skipped = state["updates"], state["skipped"]

@@ -12,24 +12,25 @@ import torch
 import yaml
 from PIL import Image
 from tensordict import TensorDictBase
-from torch import Tensor
 from torch.utils.tensorboard import SummaryWriter
 from torch.utils.tensorboard.summary import hparams
 
 from torchrl_rqiqn.configs.parsing import flatten
 from torchrl_rqiqn.configs.schema import TrainConfig
+from torchrl_rqiqn.evaluation.infos import InfoMeans
 
 
-class Tally:
+class EpisodeStatistics:
     """Sums over the episodes ended and the updates made since the last logged point."""
 
     def __init__(self, num_envs: int, outcomes: Sequence[str]) -> None:
         self.outcomes = outcomes
         self.open = torch.zeros(num_envs, 2, dtype=torch.float64)  # return and length so far
         self.sums = torch.zeros(4 + len(outcomes), dtype=torch.float64)
-        self.loss, self.updates = 0.0, 0
+        self.loss, self.updates, self.infos = 0.0, 0, InfoMeans()
 
-    def add_batch(self, batch: TensorDictBase) -> None:
+    def add_batch(self, batch: TensorDictBase, final_infos: Sequence[Any] = ()) -> None:
+        self.infos.add(final_infos)
         after = batch.get("next")
         names = ["reward", "done", "truncated", *self.outcomes]
         values = torch.cat([after[name] for name in names], -1).cpu().double()  # [envs, T, names]
@@ -48,23 +49,27 @@ class Tally:
     def pop(self) -> dict[str, float]:
         """The means, by TensorBoard tag; the sums start again."""
         total, length, episodes, *endings = self.sums.tolist()
-        sums = zip(
-            ["return", "length", "timeout", *self.outcomes], [total, length, *endings], strict=True
-        )
-        means = {f"episodes/{name}": value / episodes for name, value in sums if episodes}
+        names = ["return", "length", "timeout", *self.outcomes]
+        sums = zip(names, [total, length, *endings], strict=True)
+        figures = {name: value / episodes for name, value in sums if episodes}
+        figures |= self.infos.means(taken=names)
+        means = {f"episodes/{name}": value for name, value in figures.items() if value is not None}
         if self.updates:
             means["train/loss"] = self.loss / self.updates
-        self.sums, self.loss, self.updates = torch.zeros_like(self.sums), 0.0, 0
+        self.sums, self.infos = torch.zeros_like(self.sums), InfoMeans()
+        self.loss, self.updates = 0.0, 0
         return means
 
-    def state_dict(self) -> dict[str, Tensor | float]:
-        return {name: getattr(self, name) for name in ("open", "sums", "loss", "updates")}
+    def state_dict(self) -> dict[str, Any]:
+        sums = {name: getattr(self, name) for name in ("open", "sums", "loss", "updates")}
+        return sums | {"infos": asdict(self.infos)}
 
-    def load_state_dict(self, state: dict[str, Tensor | float]) -> None:
-        vars(self).update(state)
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.open, self.sums, self.loss = state["open"], state["sums"], state["loss"]
+        self.updates, self.infos = state["updates"], InfoMeans(**state["infos"])
 
 
-class Board:
+class TensorBoardLogger:
     """A run's event files. Points that a killed run left after ``frames`` are dropped."""
 
     def __init__(self, folder: Path, config: TrainConfig, frames: int) -> None:
@@ -83,10 +88,12 @@ class Board:
             for summary in hparams(settings, {"evaluation/return": 0}):
                 self.writer.file_writer.add_summary(summary, 1)  # type: ignore[attr-defined]
 
-    def scalars(self, values: Mapping[str, Any], frames: int, prefix: str = "") -> None:
-        for name, value in values.items():
-            if isinstance(value, int | float):
-                self.writer.add_scalar(prefix + name, value, frames)
+    def scalars(self, values: Mapping[str, Any], frames: int, prefix: str = "") -> dict[str, float]:
+        """Logs the numbers among ``values``, and returns them by tag."""
+        tagged = {prefix + name: x for name, x in values.items() if isinstance(x, int | float)}
+        for tag, value in tagged.items():
+            self.writer.add_scalar(tag, value, frames)
+        return tagged
 
     def picture(self, name: str, file: Path, frames: int) -> None:
         with Image.open(file) as image:

@@ -1,0 +1,45 @@
+"""Finds the agent and task families: the modules of ``agents/`` and ``tasks/``."""
+
+import pkgutil
+from dataclasses import fields
+from importlib import import_module
+from typing import Any
+
+from omegaconf import OmegaConf
+
+from torchrl_rqiqn._checks import one_of
+
+_CHOSEN_BY = {"agents": "agent.head", "tasks": "env.family"}
+
+
+def family_names(package: str) -> list[str]:
+    modules = pkgutil.iter_modules(import_module(f"torchrl_rqiqn.{package}").__path__)
+    return [module.name for module in modules if module.name != "base"]
+
+
+def family(package: str, name: str) -> Any:
+    """The family's ``Settings`` class."""
+    one_of(family_names(package), **{_CHOSEN_BY[package]: name})
+    return import_module(f"torchrl_rqiqn.{package}.{name}").Settings
+
+
+def _agent_families() -> list[Any]:
+    return [family("agents", name) for name in family_names("agents")]
+
+
+def every_agent_key() -> dict[str, Any]:
+    """The keys and defaults of all families, since one experiment has values for several."""
+    each = (OmegaConf.to_container(OmegaConf.structured(kind)) for kind in _agent_families())
+    return {key: value for values in each for key, value in values.items()}  # type: ignore[union-attr, misc]
+
+
+def own_agent_values(values: dict[str, Any]) -> dict[str, Any]:
+    """``values`` without those for other families. One of their switches that is on is an error."""
+    own = {one.name for one in fields(family("agents", str(values.get("head"))))}
+    for kind in _agent_families():
+        for switch in kind.switches():
+            on = OmegaConf.select(OmegaConf.create(values), switch)
+            if on and switch.partition(".")[0] not in own:
+                raise ValueError(f"agent.{switch} does not apply to agent={values.get('name')}")
+    foreign = every_agent_key().keys() - own
+    return {key: value for key, value in values.items() if key not in foreign}

@@ -1,0 +1,52 @@
+"""What Hydra 1.3 gets wrong or lacks, where users would meet it."""
+
+import argparse
+import re
+from types import SimpleNamespace
+from typing import Any
+
+from hydra._internal import config_loader_impl, utils
+from hydra._internal.defaults_list import create_defaults_list
+from hydra.core.default_element import ResultDefault
+from hydra.plugins.config_source import ConfigSource
+
+
+class _Parser(argparse.ArgumentParser):
+    """Python 3.14 refuses Hydra's one help text that is not a string."""
+
+    def add_argument(self, *names: Any, **options: Any) -> argparse.Action:
+        if not isinstance(options.get("help", ""), str):
+            options["help"] = "Install or uninstall shell completion"
+        return super().add_argument(*names, **options)
+
+
+def _with_inherited_tuning(repo: Any, *args: Any, **options: Any) -> Any:
+    """Puts ``tuning/EXPERIMENT_AGENT`` after each experiment that the chosen one inherits from.
+
+    A defaults list cannot: inside an experiment, the choice of agent is not known yet.
+    """
+    result = create_defaults_list(repo, *args, **options)
+    paths = [str(entry.config_path) for entry in result.defaults]
+    if "agent_keys" not in paths:  # another application's config
+        return result
+    agents = [path.removeprefix("agent/") for path in paths if path.startswith("agent/")]
+    for index, path in reversed(list(enumerate(paths))):
+        # An agent with no tuning of its own takes that of the nearest one that it inherits from.
+        names = (f"{path.replace('experiment/', 'tuning/', 1)}_{agent}" for agent in agents[::-1])
+        tuning = path.startswith("experiment/") and next(filter(repo.config_exists, names), None)
+        if tuning and tuning not in paths:
+            result.defaults.insert(index + 1, ResultDefault(tuning, parent=path, package=""))
+    return result
+
+
+def apply() -> None:
+    config_loader_impl.create_defaults_list = _with_inherited_tuning
+    utils.argparse = SimpleNamespace(**vars(argparse) | {"ArgumentParser": _Parser})  # type: ignore[assignment]
+    read_header = ConfigSource._get_header_dict
+
+    def find_package(text: str) -> Any:
+        """Hydra misses a "# @package" line behind a comment, "---" or a byte order mark."""
+        top = re.match(r"\ufeff?(?:\s*(?:#.*|---))*", text)
+        return read_header("\n".join(re.findall(r"#\s*@package .*", top[0] if top else "")))
+
+    ConfigSource._get_header_dict = staticmethod(find_package)  # type: ignore[method-assign, assignment]

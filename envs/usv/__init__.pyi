@@ -1,0 +1,13 @@
+from .benchmark import benchmark_scenes as benchmark_scenes
+from .env import USVEnv as USVEnv
+from .rendering import draw_scene as draw_scene
+from .rendering import plot_paths as plot_paths
+from .sampling import random_scenes as random_scenes
+from .scenes import Scenes as Scenes
+from .settings import Physics as Physics
+from .settings import SceneRules as SceneRules
+from .settings import Stage as Stage
+from .transforms import BoatFeatures as BoatFeatures
+from .transforms import BoatSensorNoise as BoatSensorNoise
+from .transforms import MirrorBoat as MirrorBoat
+from .transforms import SonarRiskLevel as SonarRiskLevel

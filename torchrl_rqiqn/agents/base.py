@@ -1,0 +1,220 @@
+"""What every agent family has, and what the quantile families share.
+
+These modules load for ``--help``, so they reach torch only through ``rq`` or inside a method.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from omegaconf import MISSING
+
+import torchrl_rqiqn as rq
+from torchrl_rqiqn._checks import at_least, one_of, positive, within
+from torchrl_rqiqn.configs.schema import check_risk
+
+if TYPE_CHECKING:
+    from tensordict.nn import TensorDictModuleBase
+    from torchrl.data import TensorSpec
+    from torchrl.objectives import LossModule
+
+    from torchrl_rqiqn.configs.schema import TrainConfig
+    from torchrl_rqiqn.functional import RiskMeasure
+    from torchrl_rqiqn.modules import FractionSampler
+    from torchrl_rqiqn.tasks import Task
+
+
+@dataclass
+class Agent:
+    """A family's settings, which build its actor, explorer and loss."""
+
+    name: str = MISSING
+    head: str = MISSING  # the family: a module of agents/
+    gamma: float = 0.99
+    n_step: int = 1
+    cut_at_exploration: bool = False  # end an n-step return before a random action
+    double: bool = False
+    dueling: bool = False
+    noisy: bool = False
+    risk: str = "mean"  # for acting and for the next action, in training
+    risk_level: float | None = None  # null: 0.5 for cvar, -0.75 for wang, 0.71 for cpw
+    reward_unit: float | None = 1.0  # rewards are learned in this unit; null: their mean size
+
+    def __post_init__(self) -> None:
+        within(0, 1, gamma=self.gamma)
+        within(1, 100, n_step=self.n_step)
+        positive(reward_unit=self.reward_unit)
+        self.check_risk(self.risk, self.risk_level)
+
+    @staticmethod
+    def switches() -> tuple[str, ...]:
+        """The keys that another family must refuse, not ignore, when they are on."""
+        return ()
+
+    def check_risk(self, risk: str | None, level: float | None) -> None:
+        check_risk(risk, level)
+
+    def variant(self, config: TrainConfig) -> list[str]:
+        """What a recipe has added to the agent's plain form."""
+        flags = [name for name in ("double", "dueling", "noisy") if getattr(self, name)]
+        steps = [f"{self.n_step}-step"] * (self.n_step > 1)
+        return flags + steps + ["prioritised"] * config.replay.prioritized
+
+    def measurable(self, largest_return: float) -> dict[str, Any]:
+        """Values for the family's keys that are null, from the returns of random play."""
+        return {}
+
+    @property
+    def learning_unit(self) -> float:
+        """Rewards, and the training actor's values, are divided by it."""
+        return self.reward_unit or 1.0
+
+    def actor(self, task: Task, evaluation: bool = False) -> TensorDictModuleBase:
+        """A new actor for training; or for evaluation, with its values in the task's own unit."""
+        raise NotImplementedError
+
+    def loss(self, config: TrainConfig, actor: TensorDictModuleBase) -> LossModule:
+        raise NotImplementedError
+
+    def explorer(self, config: TrainConfig, spec: TensorSpec) -> rq.EpsilonGreedy:
+        own = config.exploration
+        frames = own.share * config.total_frames if own.frames is None else own.frames
+        return rq.EpsilonGreedy(spec, frames, own.start, own.end, longest_hold=own.longest_hold)
+
+    def before_updates(self, config: TrainConfig, loss: LossModule, frames: int) -> None:
+        """Advances the loss's schedules."""
+
+    def after_updates(self, config: TrainConfig, loss: LossModule) -> None:
+        """Work between rounds of updates, which is never compiled."""
+
+    def diagnostics(self, loss: LossModule, steps: Any) -> dict[str, float]:
+        """Figures to log, in the unit of learning, from the latest ``steps`` ``[B]``."""
+        return {}
+
+    def outputs_per_action(self) -> int:
+        return 1
+
+    def acting_floats(self, width: int, actions: int, fractions: int | None = None) -> int:
+        """The size of the largest tensor for one state, in acting."""
+        return max(width, actions * self.outputs_per_action())
+
+    def learning_floats(self, width: int, actions: int) -> int:
+        return self.acting_floats(width, actions)
+
+    def network(self, task: Task, head: Any, evaluation: bool, **options: Any) -> rq.ValueNetwork:
+        """The task's encoder under a new ``head``, which is a class."""
+        from torchrl_rqiqn.modules.encoders import initialise
+
+        settings, (encoder, features) = task.config.network, task.encoder()
+        scale = (settings.scale or 1.0) / (1.0 if evaluation else self.learning_unit)
+        options = {"dueling": self.dueling, "noisy": self.noisy, "scale": scale, **options}
+        top = head(features, task.action_spec.n, settings.head, **options)
+        network = rq.ValueNetwork(encoder, top, task.observation_keys)
+        initialise(top if task.has_own_encoder else network, settings.init)
+        return network
+
+
+@dataclass
+class DistributionalAgent(Agent):
+    """An agent that acts through a risk measure."""
+
+    sampler: str = "stratified"  # or uniform
+    shared_fractions: bool = True  # one draw for a whole batch
+    acting_fractions: int = 8  # K, in training
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        one_of(("stratified", "uniform"), sampler=self.sampler)
+        within(1, 1024, acting_fractions=self.acting_fractions)
+
+    def fraction_sampler(self, count: int) -> FractionSampler:
+        kind = rq.StratifiedFractions if self.sampler == "stratified" else rq.UniformFractions
+        return kind(count, shared=self.shared_fractions)
+
+    def acting(self, config: TrainConfig, evaluation: bool) -> tuple[RiskMeasure, FractionSampler]:
+        """The risk measure and the K fractions, of training or of evaluation."""
+        chosen = config.evaluation if evaluation and config.evaluation.risk else self
+        count = config.evaluation.fractions if evaluation else self.acting_fractions
+        return _risk_measure(str(chosen.risk), chosen.risk_level), self.fraction_sampler(count)
+
+    def diagnostics(self, loss: LossModule, steps: Any) -> dict[str, float]:
+        from torchrl_rqiqn.functional import quantile_spread
+
+        actor = loss.value_network
+        tau = rq.GridFractions(32).grid(actor.like(steps))
+        quantiles = actor.taken(actor.quantiles(steps, tau), steps["action"])
+        spread, value = quantile_spread(quantiles).mean(), quantiles.mean()
+        return {"spread": float(spread), "value": float(value)}
+
+
+def _risk_measure(name: str, level: float | None) -> RiskMeasure:
+    if name == "cvar":
+        return rq.CVaR(0.5 if level is None else level)
+    if name == "wang":
+        return rq.Wang() if level is None else rq.Wang(level)
+    if name == "cpw":  # a new level has been checked, and a stored run keeps whatever it has
+        return rq.CPW() if level is None else rq.CPW(level, monotone=False)
+    return rq.AdaptiveCVaR() if name == "adaptive" else rq.Mean()
+
+
+@dataclass
+class Radius:
+    initial: float = 0.0
+    unit: float | None = 1.0  # of return; null: 1% of the largest return of random episodes
+    midpoint: float | None = None  # in frames; null: a fifth of the run
+    sharpness: float | None = None  # per frame; null: 20 over the run's length
+
+    def __post_init__(self) -> None:
+        at_least(0, **{"radius.initial": self.initial, "radius.midpoint": self.midpoint})
+        positive(**{"radius.sharpness": self.sharpness, "radius.unit": self.unit})
+
+
+@dataclass
+class QuantileAgent(DistributionalAgent):
+    """An agent that learns by quantile regression, with or without the correction."""
+
+    kappa: float = 0.0  # the Huber threshold, in reward units; 0 is the check loss
+    radius: Radius = field(default_factory=Radius)
+    p: float = 2.0  # the Wasserstein order; inf is allowed
+    bounded: bool = True
+    narrow: bool = False
+    value_scaled: bool = False
+    munchausen: bool = False
+    munchausen_temperature: float = 0.03  # in reward units
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        at_least(0, kappa=self.kappa)
+        positive(munchausen_temperature=self.munchausen_temperature)
+        if not self.p > 1 or (self.bounded and self.p not in (2, math.inf)):
+            raise ValueError(f"p must be 2 or inf, or above 1 with bounded=false, not {self.p}")
+
+    @staticmethod
+    def switches() -> tuple[str, ...]:
+        return "munchausen", "radius.initial"
+
+    def measurable(self, largest_return: float) -> dict[str, Any]:
+        # A value-scaled radius is a share of the value, so it has no unit to measure.
+        return {"radius.unit": 1.0 if self.value_scaled else largest_return / 100}
+
+    def loss_options(self, config: TrainConfig, reuse_targets: bool) -> dict[str, Any]:
+        """The arguments of :class:`RQIQNLoss` but the fractions."""
+        rule = rq.Greedy(self.double, reuse_targets)
+        if self.munchausen:
+            rule = rq.Munchausen(self.double, reuse_targets, self.munchausen_temperature)
+        own, usual = self.radius, rq.RadiusSchedule.over(config.total_frames)
+        radius = rq.RadiusSchedule(
+            own.initial * (own.unit or 1) / (1 if self.value_scaled else self.learning_unit),
+            usual.midpoint if own.midpoint is None else own.midpoint,
+            own.sharpness or usual.sharpness,
+        )
+        names = ("kappa", "p", "bounded", "narrow", "value_scaled")
+        return {"radius": radius, "target_rule": rule} | {n: getattr(self, n) for n in names}
+
+    def before_updates(self, config: TrainConfig, loss: LossModule, frames: int) -> None:
+        loss.set_frames(frames)
+
+    def diagnostics(self, loss: LossModule, steps: Any) -> dict[str, float]:
+        return super().diagnostics(loss, steps) | {"radius": float(loss.radius)}

@@ -1,0 +1,61 @@
+"""What an exported file takes and gives, around the entries that its actor reads and writes."""
+
+import numpy as np
+import torch
+from tensordict import NestedKey, TensorDictBase
+from torch import Tensor
+
+from torchrl_rqiqn.envs.gym_batch import GymBatch
+
+
+def name_of(key: NestedKey) -> str:
+    return key if isinstance(key, str) else ".".join(key)
+
+
+class Interface:
+    """The entries of ``example`` ``[2]`` as they are. Subclasses add preprocessing and state.
+
+    Attributes:
+        inputs, state: example tensors ``[2, ...]`` by name. State comes last in the file.
+        actions: if set, ``[count, ...]``: what the environment takes for each action index.
+    """
+
+    def __init__(self, example: TensorDictBase | None = None) -> None:
+        entries = {} if example is None else dict(example.items(True, True))
+        self.keys = {name_of(key): key for key in entries}
+        self.inputs: dict[str, Tensor] = {name_of(key): one for key, one in entries.items()}
+        self.state: dict[str, Tensor] = {}
+        self.actions: Tensor | None = None
+
+    def read(self, given: dict[str, Tensor]) -> dict[NestedKey, Tensor]:
+        """The entries for the actor, from the file's inputs."""
+        return {key: given[name] for name, key in self.keys.items()}
+
+    def next_state(self, acted: TensorDictBase) -> dict[str, Tensor]:
+        """The outputs that are fed back in at the next step."""
+        return {}
+
+
+class GymInterface(Interface):
+    """Observations, masks and actions exactly as the Gymnasium environment has them."""
+
+    def __init__(self, env: GymBatch) -> None:
+        super().__init__()
+        self.leaves, self.numbering = env.leaves, env.actions
+        self.actions = torch.from_numpy(env.actions.table)
+        arrays = {leaf.name: np.zeros(leaf.shape, leaf.space.dtype) for leaf in env.leaves}
+        self.mask_names = [leaf.name for leaf in env.leaves if leaf.path[:1] == ("action_mask",)]
+        if "action_mask" in env.observation_spec and not self.mask_names:
+            if env.mask_example is None:  # it comes later than a reset
+                env.rollout(1000, break_when_any_done=False)
+            parts = env.mask_example or [np.ones(env.actions.count, bool)]
+            suffixes = [f".{index}" for index in range(len(parts))] if parts[1:] else [""]
+            self.mask_names = [f"action_mask{suffix}" for suffix in suffixes]
+            arrays |= dict(zip(self.mask_names, parts, strict=True))
+        self.inputs = {name: torch.from_numpy(np.stack([one] * 2)) for name, one in arrays.items()}
+
+    def read(self, given: dict[str, Tensor]) -> dict[NestedKey, Tensor]:
+        entries = {leaf.key: leaf.entry(given[leaf.name]) for leaf in self.leaves}
+        if self.mask_names:
+            entries["action_mask",] = self.numbering.allowed([given[n] for n in self.mask_names])
+        return entries

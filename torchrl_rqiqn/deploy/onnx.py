@@ -1,0 +1,141 @@
+"""Writes an actor, with its interface, as one ONNX graph."""
+
+import copy
+import logging
+import warnings
+from dataclasses import dataclass
+from importlib.util import find_spec
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import torch
+from tensordict import TensorDict, TensorDictBase
+from tensordict.nn import TensorDictModuleBase
+from torch import Tensor, nn
+from torchrl.envs import EnvBase, ExplorationType, set_exploration_type
+
+from torchrl_rqiqn._files import write_atomically
+from torchrl_rqiqn.envs.gym_batch import GymBatch
+from torchrl_rqiqn.functional import CVaR, Mean
+from torchrl_rqiqn.functional.risk import WithCVaR
+from torchrl_rqiqn.modules import QuantileActor
+
+from .interfaces import GymInterface, Interface, name_of
+
+FORMAT_VERSION = 2
+
+
+@dataclass(frozen=True, eq=False)
+class _Precomputed:
+    """A risk measure as the fractions that it makes of an actor's grid."""
+
+    tau: Tensor
+    in_keys = ()
+
+    def __call__(self, tau: Tensor, *entries: Tensor) -> Tensor:
+        return self.tau
+
+
+class DeployedPolicy(nn.Module):
+    """A copy of an actor on plain tensors, in the order of ``inputs`` and ``outputs``.
+
+    ``risk_level`` ``[B]`` is a CVaR level, applied on top of any other measure that the actor has.
+    """
+
+    def __init__(self, actor: TensorDictModuleBase, interface: Interface) -> None:
+        super().__init__()
+        self.actor, self.interface = copy.deepcopy(actor).cpu().eval(), interface
+        self.inputs, self.level = dict(interface.inputs), 1.0
+        if isinstance(self.actor, QuantileActor):
+            risk = self.actor.risk
+            if isinstance(risk, CVaR):
+                self.level, risk = risk.level, Mean()
+            elif risk != Mean() and not risk.in_keys:  # ONNX lacks what Wang's measure needs
+                risk = _Precomputed(risk(self.actor.fractions.grid(torch.empty(0))))
+            self.actor.risk = WithCVaR(risk)
+            self.inputs["risk_level"] = torch.full((2,), self.level)
+        self.inputs |= interface.state
+        self.outputs = list(self._act(self.inputs))
+
+    def forward(self, *tensors: Tensor) -> tuple[Tensor, ...]:
+        return tuple(self._act(dict(zip(self.inputs, tensors, strict=True))).values())
+
+    def _act(self, given: dict[str, Tensor]) -> dict[str, Tensor]:
+        entries = self.interface.read(given)
+        if "risk_level" in given:
+            entries[WithCVaR.level_key] = given["risk_level"].unsqueeze(-1)
+        acted = self.actor(TensorDict(entries, next(iter(given.values())).shape[:1]))
+        key = getattr(self.actor, "action_key", "action")
+        mask = acted.get(getattr(self.actor, "action_mask_key", "action_mask"), None)
+        action = acted[key] if mask is None else _allowed(acted[key], mask.bool())
+        table = self.interface.actions
+        recurrent = [out for out in self.actor.out_keys if out[0] == "next"]
+        return {
+            "action": action if table is None else table[action],
+            "quantiles": acted.get("quantiles", acted["action_value"].unsqueeze(1)),
+            **self.interface.next_state(acted.set(key, action)),
+            **{name_of(out): acted[out] for out in recurrent},
+        }
+
+
+def _allowed(action: Tensor, mask: Tensor) -> Tensor:
+    """``action``, or else the first allowed one: among NaNs, ONNX's argmax may pick anything."""
+    one_hot, indices = action.ndim == 2, torch.arange(mask.shape[-1])
+    chosen = action.bool() if one_hot else action.unsqueeze(-1) == indices
+    index = (mask.float() * (1 + chosen.float())).argmax(-1)
+    return (index.unsqueeze(-1) == indices if one_hot else index).to(action.dtype)
+
+
+def export(
+    actor: TensorDictModuleBase, path: str | PathLike[str], env: EnvBase | TensorDictBase | Any
+) -> DeployedPolicy:
+    """Writes ``actor`` as an ONNX file for any batch size. It needs the ``export`` extra.
+
+    Args:
+        env: the actor's environment, or a state from it: the file takes the entries that the actor
+            reads. For a plain :class:`GymBatch`, or the task that :func:`load_run` gives, the file
+            takes and gives exactly what the underlying environment does.
+
+    Returns:
+        The exported module, whose ``inputs`` and ``outputs`` are the file's.
+    """
+    if find_spec("onnxscript") is None:
+        raise ValueError("export needs its extra: pip install 'torchrl-rqiqn[export]'")
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    batch = {0: torch.export.Dim("batch")}
+    with (
+        set_exploration_type(ExplorationType.DETERMINISTIC),
+        warnings.catch_warnings(action="ignore"),
+    ):
+        policy = DeployedPolicy(actor, _interface(actor, env)).eval()
+        program = torch.onnx.export(
+            policy,
+            tuple(policy.inputs.values()),
+            input_names=list(policy.inputs),
+            output_names=policy.outputs,
+            dynamic_shapes=(tuple(batch for _ in policy.inputs),),
+            verbose=False,
+            # The optimiser drops an added 1e-9 as if it were 0, and guarded divisions become NaN.
+            optimize=False,
+        )
+    assert program is not None
+    model = program.model_proto
+    # The exporter notes each node's source file, and those are paths of this machine.
+    for node in [*model.graph.node, *(one for part in model.functions for one in part.node)]:
+        del node.metadata_props[:]
+    for key, value in (("format_version", FORMAT_VERSION), ("risk_level", policy.level)):
+        model.metadata_props.add(key=key, value=str(value))
+    with write_atomically(Path(path)) as file:
+        file.write(model.SerializeToString())
+    return policy
+
+
+def _interface(actor: TensorDictModuleBase, env: Any) -> Interface:
+    if isinstance(env, GymBatch):
+        return GymInterface(env)
+    if not isinstance(env, EnvBase | TensorDictBase):
+        return env.interface()
+    state = env.fake_tensordict() if isinstance(env, EnvBase) else env
+    keys = [*actor.in_keys, getattr(actor, "action_mask_key", "action_mask")]
+    return Interface(state.select(*keys, strict=False).reshape(-1)[[0, 0]].cpu())

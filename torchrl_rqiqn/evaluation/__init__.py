@@ -1,0 +1,1 @@
+"""What is measured of a trained policy: metrics, calibration and the shift study."""

@@ -1,0 +1,71 @@
+"""A policy's metrics over whole episodes."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from typing import Any
+
+import torch
+from tensordict import TensorDictBase
+from tensordict.nn import TensorDictModuleBase
+from torch import Tensor
+from torchrl.envs import EnvBase
+
+from torchrl_rqiqn._checks import at_least
+from torchrl_rqiqn._seeding import derive_seed, own_randomness
+from torchrl_rqiqn.data.episodes import play, return_and_length
+from torchrl_rqiqn.modules import QuantileActor
+from torchrl_rqiqn.tasks import Split, Task
+
+from .calibration import CALIBRATION_KEYS, calibration
+from .infos import InfoMeans, pop_final_infos
+
+
+def measure(task: Task, actor: TensorDictModuleBase, split: Split, episodes: int) -> dict[str, Any]:
+    """Each metric's mean over a split's episodes; ``None`` where it applies to none of them."""
+    metrics = partial(task.episode_metrics, split=split)
+    with own_randomness(derive_seed(split)):
+        return _means(task.batches(split, episodes), actor, episodes, metrics, task.outcomes)
+
+
+def evaluate_actor(task: Task, actor: TensorDictModuleBase) -> dict[str, Any]:
+    """Everything that a run reports: test metrics and, for a distribution, its calibration."""
+    results = measure(task, actor, Split.TEST, task.test_episodes()) | task.agent_metrics(actor)
+    episodes = task.config.evaluation.calibration_episodes
+    if isinstance(actor, QuantileActor) and episodes:
+        results |= calibration(task, actor, episodes)
+    return results
+
+
+def evaluate_policy(
+    policy: TensorDictModuleBase, env: EnvBase, episodes: int = 100, seed: int = 0
+) -> dict[str, Any]:
+    """The figures of ``rqiqn evaluate``, but calibration, for a policy from your own loop.
+
+    ``env`` is seeded, and each of its environments plays as many episodes as the others, so
+    ``episodes`` is rounded up to a multiple of their number. Its episodes must end.
+    """
+    at_least(1, episodes=episodes)
+    rounds = -(-episodes // (count := env.batch_size.numel()))
+    with own_randomness(seed):
+        env.set_seed(seed)
+        pop_final_infos(env)
+        return _means([env] * rounds, policy, rounds * count, return_and_length)
+
+
+def _means(
+    envs: Iterable[EnvBase],
+    policy: TensorDictModuleBase,
+    episodes: int,
+    metrics: Callable[[TensorDictBase], dict[str, Tensor]],
+    outcomes: Sequence[str] = (),
+) -> dict[str, Any]:
+    columns, infos = defaultdict(list), InfoMeans()
+    for env in envs:
+        for name, values in metrics(play(env, policy, [("next", key) for key in outcomes])).items():
+            columns[name].append(values.double())
+        infos.add(pop_final_infos(env))
+    means = {name: torch.cat(parts).nanmean() for name, parts in columns.items()}
+    figures = {name: None if mean.isnan() else float(mean) for name, mean in means.items()}
+    figures = {"episodes": episodes, **figures}
+    return figures | infos.means(taken=[*figures, *CALIBRATION_KEYS])

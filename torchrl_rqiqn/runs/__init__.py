@@ -1,0 +1,1 @@
+"""Stored runs: their folder, their formats, and loading them."""
