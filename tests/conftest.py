@@ -1,9 +1,11 @@
 import os
+import sys
 
 import pytest
 import torch
 
 from tests.helpers import SHARED, tiny_run
+from torchrl_rqiqn.cli.main import main
 
 os.environ["OMP_NUM_THREADS"] = "1"  # for the processes that tests start
 torch.set_num_threads(1)
@@ -37,3 +39,32 @@ def cartpole_run(tmp_path_factory):
 def no_pictures(monkeypatch):
     """Drawing takes longer than a tiny run."""
     monkeypatch.setattr("torchrl_rqiqn.training.loop.draw_figures", lambda *_: {})
+
+
+@pytest.fixture
+def call(monkeypatch, tmp_path, capsys):
+    """Runs the command in this process, in an empty folder. Returns its output, or its error."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments):
+        monkeypatch.setenv("HYDRA_FULL_ERROR", "0")
+        monkeypatch.setattr(sys, "argv", ["rqiqn", *map(str, arguments)])
+        try:
+            main()
+        except SystemExit as stop:
+            if stop.code:
+                return f"ERROR {capsys.readouterr().err}{stop.code}"
+        return capsys.readouterr().out
+
+    return run
+
+
+@pytest.fixture(autouse=True)
+def no_silent_fallback(request, monkeypatch):
+    """A build that fails runs eagerly, and would pass any comparison with eager."""
+
+    def fail(error):
+        raise error
+
+    if "runs_eagerly" not in request.node.name:
+        monkeypatch.setattr("torchrl_rqiqn._compiled.report_failure", fail)

@@ -1,10 +1,14 @@
-"""Small Gymnasium tasks unlike ours, as users write them."""
+"""Small tasks unlike ours, as users write them."""
 
 import random
 
 import gymnasium
 import numpy as np
+import torch
 from gymnasium import spaces
+from tensordict import TensorDict
+from torchrl.data import Composite, OneHot, Unbounded
+from torchrl.envs import EnvBase
 
 
 class Short(gymnasium.Env):
@@ -103,3 +107,44 @@ class GlobalDice(Short):
 
 for kind in (Short, Count, Board, Corridor, GlobalDice):
     gymnasium.register(f"{kind.__name__}-v0", kind)
+
+
+class Walk(EnvBase):
+    """A TorchRL task: name the sign of a nested reading, with a one-hot action, for three steps."""
+
+    def __init__(self, prize=1.0):
+        super().__init__()
+        self.prize = prize
+        self.observation_spec = Composite(sensors=Composite(reading=Unbounded((1,))))
+        self.action_spec, self.reward_spec = OneHot(2), Unbounded((1,))
+
+    def _see(self):
+        return TensorDict(sensors={"reading": torch.randn(1, generator=self.dice)})
+
+    def _reset(self, tensordict):
+        self.time = 0
+        return self._see()
+
+    def _step(self, tensordict):
+        self.time += 1
+        right = tensordict["action"][1].bool() == (tensordict["sensors", "reading"] > 0)
+        done = torch.tensor([self.time == 3])
+        return self._see().update({"reward": self.prize * right, "done": done})
+
+    def _set_seed(self, seed):
+        self.dice = torch.Generator().manual_seed(seed)
+
+
+class Signs(torch.nn.Module):
+    """A user's encoder, with batch normalisation, dropout and a weight that takes no part."""
+
+    def __init__(self, spec, width=16):
+        super().__init__()
+        self.unused = torch.nn.Parameter(torch.zeros(1))
+        size = sum(part.shape.numel() for part in spec.values(True, True))
+        self.layers = torch.nn.Sequential(
+            torch.nn.Linear(size, width), torch.nn.BatchNorm1d(width), torch.nn.Dropout(0.05)
+        )
+
+    def forward(self, observation):
+        return self.layers(observation.sign()).relu()

@@ -1,5 +1,6 @@
 """Stubs with predictable output, and runs small enough for tests."""
 
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -16,9 +17,12 @@ from torchrl.objectives import HardUpdate
 import torchrl_rqiqn as rq
 from torchrl_rqiqn._compiled import has_compiler
 from torchrl_rqiqn.modules import ValueHead
+from torchrl_rqiqn.training.learner import Learner
+from torchrl_rqiqn.training.loop import Stopped
 
 ROOT = Path(__file__).parents[1]
 SHARED = ROOT.parent / "shared"
+EXPERIMENTS = sorted(path.stem for path in ROOT.glob("configs/experiment/*.yaml"))
 RQIQN = str(Path(sys.executable).with_name("rqiqn"))
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")
 needs_compiler = pytest.mark.skipif(not has_compiler(), reason="no C++ compiler")
@@ -61,6 +65,34 @@ def tiny(*overrides):
 def tiny_run(folder, *overrides):
     rq.train(tiny(f"run_dir={folder}", *overrides))
     return folder
+
+
+def gym_run(folder, name, *overrides):
+    """A tiny run on a task of ``environments.py``."""
+    return tiny_run(folder, "experiment=gym", f"env.id=tests.environments:{name}-v0", *overrides)
+
+
+def needs(experiment):
+    """What an experiment needs for a tiny run."""
+    if "atari" in experiment:
+        return ["total_frames=80", "replay.batch_size=2", "network.head=[8]", "env.max_steps=10"]
+    own = {"gym": ["env.id=Acrobot-v1"], "torchrl": ["env._target_=tests.environments.Walk"]}
+    return own.get(experiment, [])
+
+
+def stop_at(frames, work, number=signal.SIGTERM):
+    """Sends this process a signal once training reaches ``frames``."""
+    learn = Learner.learn
+
+    def interrupted(self, now):
+        if now >= frames:
+            signal.raise_signal(number)
+        return learn(self, now)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Learner, "learn", interrupted)
+        with pytest.raises(Stopped, match="rqiqn resume"):
+            work()
 
 
 def rqiqn(*arguments, **options):
@@ -149,3 +181,15 @@ def fit(loss, updater, batch, steps=150, lr=0.02):
         updater.step()
         values.append(value.item())
     return values[0], values[-1]
+
+
+OWN_TASK = """
+import gymnasium
+
+class Same(gymnasium.Wrapper):
+    def step(self, action):
+        *rest, info = super().step(action)
+        return *rest, {"mine": 7}
+
+gymnasium.register("Mine-v0", "gymnasium.envs.classic_control:CartPoleEnv")
+"""

@@ -3,6 +3,7 @@
 import inspect
 import sys
 from collections.abc import Callable, Mapping
+from functools import partial
 from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 from typing import Any
@@ -60,14 +61,20 @@ def target_class(node: Mapping[str, Any], kind: type, key: str) -> tuple[type, d
     return found, arguments
 
 
+def _signature(function: Callable[..., Any]) -> inspect.Signature:
+    # A class's own signature may be its metaclass's, as TorchRL's environments have it.
+    is_class = isinstance(function, type)
+    return inspect.signature(partial(function.__init__, None) if is_class else function)  # type: ignore[misc]
+
+
 def takes(function: Callable[..., Any], parameter: str) -> bool:
-    return parameter in inspect.signature(function).parameters
+    return parameter in _signature(function).parameters
 
 
 def call(function: Callable[..., Any], key: str, *args: Any, **kwargs: Any) -> Any:
     """Calls a user's constructor; arguments that it lacks are an error that names ``key``."""
     try:
-        inspect.signature(function).bind(*args, **kwargs)
+        _signature(function).bind(*args, **kwargs)
     except TypeError as error:
         raise ValueError(f"{key}: {getattr(function, '__name__', function)}: {error}") from None
     return function(*args, **kwargs)

@@ -5,30 +5,14 @@ import subprocess
 import sys
 import time
 
+import psutil
 import pytest
+import torch
 from PIL import Image
 
-import torchrl_rqiqn as rq
-from tests.helpers import RQIQN, rqiqn, tiny, tiny_run
-from torchrl_rqiqn.cli.main import main
-
-
-@pytest.fixture
-def call(monkeypatch, tmp_path, capsys):
-    """Runs the command in this process, in an empty folder. Returns its output, or its error."""
-    monkeypatch.chdir(tmp_path)
-
-    def run(*arguments):
-        monkeypatch.setenv("HYDRA_FULL_ERROR", "0")
-        monkeypatch.setattr(sys, "argv", ["rqiqn", *map(str, arguments)])
-        try:
-            main()
-        except SystemExit as stop:
-            if stop.code:
-                return f"ERROR {capsys.readouterr().err}{stop.code}"
-        return capsys.readouterr().out
-
-    return run
+from tests.helpers import OWN_TASK, RQIQN, needs_compiler, rqiqn, tiny, tiny_run
+from torchrl_rqiqn.configs.parsing import train_config
+from torchrl_rqiqn.runs.folder import RunFolder
 
 
 @pytest.mark.parametrize(
@@ -59,6 +43,22 @@ def call(monkeypatch, tmp_path, capsys):
         ("train experiment=gym", "env.id is required"),
         ("train experiment=gym env.id=Nothing-v0", "Nothing"),
         ("train experiment=gym env.id=Pendulum-v1", "QuantileCritic"),
+        ("train total_frames=20000", "ends before the first update, at frame 20,128"),
+        ("train schedule.warmup=0 total_frames=1000", "ends before the first update"),
+        ("train agent.risk=cpw agent.risk_level=0.2", "at least 0.28"),
+        ("train agent=dqn agent.munchausen=true", "agent.munchausen does not apply to agent=dqn"),
+        ("train agent=c51 agent.radius.initial=1", "agent.radius.initial does not apply"),
+        ("train agent.head=other", "agent.head must be one of"),
+        ("train experiment=cartpole env.wrappers=[Clip]", "must be {_target_"),
+        ("train experiment=cartpole env.wrappers=[{_target_:no.Such}]", "cannot import no.Such"),
+        (
+            "train experiment=cartpole env.wrappers=[{_target_:gymnasium.wrappers.ClipReward,x:1}]",
+            "unexpected keyword argument 'x'",
+        ),
+        ("train network.encoder={_target_:torch.nn.Conv2d,in_channels:1}", "out_channels"),
+        ("train +network.encoder._target_=torch.nn.Identity", "write network.encoder as a list"),
+        ("train experiment=torchrl", "env._target_ is required"),
+        ("train init_from=absent", "not a run folder"),
         ("resume", "run_dir is required"),
         ("evaluate run_dir=absent", "not a run folder"),
         ("evaluate run_dir=x risk=cvar risk_level=2", "risk_level"),
@@ -87,17 +87,32 @@ def test_help_and_typos_do_not_import_torch(arguments, tmp_path):
     assert " torch\n" not in done.stderr
 
 
-def test_an_oversized_replay_is_refused_under_a_memory_cap(tmp_path):
-    def cap():
-        resource.setrlimit(resource.RLIMIT_AS, (4 << 30, 4 << 30))
+def cap():
+    """Leaves a command about 2 GB beyond what torch's libraries map."""
+    limit = psutil.Process().memory_info().vms if torch.version.cuda else 2 << 30
+    resource.setrlimit(resource.RLIMIT_AS, (limit + (2 << 30),) * 2)
 
+
+def test_an_oversized_network_is_refused_under_a_memory_cap(tmp_path):
+    done = rqiqn("train", "network.encoder=[8192,8192,8192]", cwd=tmp_path, preexec_fn=cap)
+    assert "narrow network.encoder" in done.stderr
+    assert len(done.stderr.splitlines()) == 1
+
+
+def test_a_large_evaluation_works_under_a_memory_cap(tmp_path):
+    words = ["evaluation.fractions=1024", "evaluation.episodes=2048", "env.evaluation_max_steps=1"]
+    done = rqiqn("train", *tiny(*words, "network.encoder=[256]"), cwd=tmp_path, preexec_fn=cap)
+    assert "2,048" in done.stdout, done.stderr
+
+
+def test_an_oversized_replay_is_refused_under_a_memory_cap(tmp_path):
     done = rqiqn("train", "experiment=atari", "device=cpu", cwd=tmp_path, preexec_fn=cap)
     assert done.returncode == 1
     assert "the replay needs 7.4 GB" in done.stderr
     assert "replay.directory" in done.stderr
 
 
-@pytest.mark.parametrize("name", ["007", "my run (é)=1,2"])
+@pytest.mark.parametrize("name", ["007", "my run (é)=1,2", "bob's", "${y}", "'tis \\${"])
 def test_paths_mean_what_was_typed(name, call, tmp_path):
     assert "| return" in call("train", *tiny("experiment=cartpole", f"run_dir={name}"))
     assert [path.name for path in tmp_path.iterdir()] == [name]
@@ -105,9 +120,10 @@ def test_paths_mean_what_was_typed(name, call, tmp_path):
     assert "belongs to the run" in call(
         "evaluate", f"run_dir={name}", f"output={name}/summary.json"
     )
+    assert "| cartpole rqiqn" in call("report", f"runs={name}", f"output={name}/out")
 
 
-@pytest.mark.parametrize("mark", ["", "\ufeff"])
+@pytest.mark.parametrize("mark", ["", "\ufeff", "# My recipe\r\n\r\n", "\ufeff---\r\n# Mine\r\n"])
 def test_a_config_file_as_windows_saves_it(mark, call, tmp_path):
     (tmp_path / "mine/experiment").mkdir(parents=True)
     text = f"{mark}# @package _global_\r\ndefaults: [cartpole, _self_]\r\n\r\nname: mine\r\n"
@@ -122,12 +138,16 @@ def test_a_sweep_and_its_report(call):
 
 
 @pytest.mark.parametrize("launcher", ["joblib", "submitit_local"])
-def test_a_launcher_gives_the_same_runs(launcher, cartpole_run, tmp_path):
-    overrides = tiny("experiment=cartpole", "agent=qrdqn", "seed=0,1", "run_dir=sweep")
+def test_a_launcher_gives_the_same_runs_on_a_users_task(launcher, cartpole_run, tmp_path):
+    (tmp_path / "mine.py").write_text(OWN_TASK)
+    own = ["env.id=mine:Mine-v0", "env.wrappers=[{_target_:mine.Same}]"]
+    overrides = tiny("experiment=cartpole", "agent=qrdqn", "seed=0,1", "run_dir=sweep", *own)
     done = rqiqn("train", "-m", f"hydra/launcher={launcher}", *overrides, cwd=tmp_path)
     assert done.returncode == 0, done.stderr
     runs = [*sorted((tmp_path / "sweep").iterdir()), cartpole_run]
-    first, second, alone = (next(rq.load_policy(run).parameters()) for run in runs)
+    first, second, alone = (
+        RunFolder(run).load_weights("last")["actor"]["network.head.layers.0.weight"] for run in runs
+    )
     assert first.equal(alone)
     assert not first.equal(second)
 
@@ -160,9 +180,11 @@ def test_shift(cartpole_run, call, tmp_path):
     assert longer["median_delay"] <= 5
     assert "mean spread" in text
     assert (tmp_path / "rows.png").exists()
-    assert "DIFFERENT " in call(
-        *common, "parameter=length", "values=[5]", "threshold=0", "figure=f.png"
-    )
+    for threshold, verdict in ((0, "DIFFERENT"), (1e6, "SAME")):
+        text = call(
+            *common, "parameter=length", "values=[5]", f"threshold={threshold}", "figure=f.png"
+        )
+        assert text.splitlines()[2].split("|")[3].strip() == verdict
     assert "gravity, length, masscart" in call(*common, "parameter=lenght", "values=[1]")
     assert "at least 164" in call(
         *common, "parameter=length", "values=[1]", "false_alarm_rate=0.01"
@@ -184,3 +206,50 @@ def test_ctrl_c_saves_and_resume_finishes(tmp_path):
     assert message.strip().endswith("rqiqn resume run_dir=run")
     assert "Traceback" not in message
     assert "8,000 frames" in rqiqn("resume", "run_dir=run", cwd=tmp_path).stdout
+
+
+def test_an_error_in_the_users_environment_names_its_file_and_line(tmp_path):
+    (tmp_path / "mine.py").write_text(OWN_TASK.replace('{"mine": 7}', 'float("x")'))
+    own = ["env.id=mine:Mine-v0", "env.wrappers=[{_target_:mine.Same}]"]
+    message = rqiqn("train", *tiny("experiment=gym", *own), cwd=tmp_path).stderr
+    assert message.strip().endswith("mine.py, line 7)")
+    assert len(message.splitlines()) == 1
+
+
+@pytest.mark.parametrize(("agent", "width"), [("dqn", 320), ("iqn", 640)])
+def test_a_gymnasium_video_and_a_changed_task(agent, width, call, tmp_path):
+    text = call("train", *tiny("experiment=cartpole", f"agent={agent}", "run_dir=run"))
+    assert f"{agent} (dueling, 5-step): 320 frames" in text
+    call("evaluate", "run_dir=run", "video=a.gif", "env.max_steps=5", "output=a.json")
+    assert json.loads((tmp_path / "a.json").read_text())["length"] == 5
+    with Image.open(tmp_path / "a.gif") as video:
+        assert video.width == width
+        assert 1 < video.n_frames <= 5  # equal frames are merged
+    assert "unknown key 'env.kwarg'" in call("evaluate", "run_dir=run", "env.kwarg.x=1")
+    assert "480 frames" in call("resume", "run_dir=run", "total_frames=480")
+
+
+@pytest.mark.parametrize("parent", ["atari", "usv_best", "usv_paper"])
+def test_an_experiment_keeps_the_tuning_of_those_that_it_inherits_from(parent, tmp_path):
+    files = {
+        "experiment/child": f"defaults: [{parent}, _self_]\nreplay: {{batch_size: 7}}",
+        "experiment/grandchild": "defaults: [child, _self_]\noptimizer: {eps: 0.5}",
+        "tuning/child_dqn": "seed: 9\noptimizer: {eps: 0.25}",
+        "agent/mine": "defaults: [dqn, _self_]",
+    }
+    for name, text in files.items():
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / f"{name}.yaml").write_text(f"# @package _global_\n{text}")
+    search = f"hydra.searchpath=[file://{tmp_path}]"
+    own = ["replay.batch_size=7", "seed=9", "optimizer.eps=0.5"]
+    expected = train_config([f"experiment={parent}", "agent=dqn", *own])
+    assert train_config([search, "experiment=grandchild", "agent=mine"]) == expected
+
+
+@needs_compiler
+def test_the_default_command_compiles_and_learns(tmp_path):
+    words = ["compile=true", "total_frames=200_000", "evaluation.episodes=100", "run_dir=run"]
+    quiet = ["evaluation.validations=0", "evaluation.calibration_episodes=0", "progress=false"]
+    done = rqiqn("train", *words, *quiet, cwd=tmp_path)
+    assert done.stderr == ""  # nothing fell back to eager
+    assert RunFolder(tmp_path / "run").read_summary()["evaluation"]["success"] > 0.6

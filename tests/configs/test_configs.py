@@ -7,7 +7,7 @@ from omegaconf import OmegaConf
 from torch import nn
 
 import torchrl_rqiqn as rq
-from tests.helpers import AGENTS, ROOT, tiny
+from tests.helpers import AGENTS, ROOT, needs, tiny
 from torchrl_rqiqn import configs
 from torchrl_rqiqn._seeding import derive_seed
 from torchrl_rqiqn.configs.parsing import train_config
@@ -25,7 +25,6 @@ def trains(folder, *overrides):
     summary = rq.train(tiny(f"run_dir={folder}", *quick))
     config = RunFolder(folder).read_config()
     task = make_task(config)
-    task.observation_spec  # noqa: B018  (making the first environment draws a seed)
     torch.manual_seed(derive_seed(config.seed))
     start, end = config.agent.actor(task), rq.load_policy(folder)
     pairs = list(zip(start.parameters(), end.parameters(), strict=True))
@@ -33,14 +32,12 @@ def trains(folder, *overrides):
     return summary["updates"] > 0 and 0 < moved < 4 * summary["updates"] * config.optimizer.lr
 
 
-SMALL_ATARI = ("total_frames=80", "replay.batch_size=2", "network.head=[8]", "env.max_steps=10")
-
-
 @pytest.mark.parametrize("experiment", names("experiment"))
 @pytest.mark.parametrize("agent", AGENTS)
 def test_every_experiment_trains_every_agent(experiment, agent, tmp_path, no_pictures):
-    extra = SMALL_ATARI if "atari" in experiment else ["env.id=Acrobot-v1"] * (experiment == "gym")
-    assert trains(tmp_path / "run", f"experiment={experiment}", f"agent={agent}", *extra)
+    assert trains(
+        tmp_path / "run", f"experiment={experiment}", f"agent={agent}", *needs(experiment)
+    )
 
 
 @pytest.mark.parametrize("agent", sorted(set(names("agent")) - set(AGENTS)))

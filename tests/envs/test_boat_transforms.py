@@ -2,6 +2,7 @@ import math
 
 import pytest
 import torch
+from torchrl.data import LazyTensorStorage, TensorDictReplayBuffer
 from torchrl.envs import Compose, check_env_specs
 
 from tests.helpers import OPEN_WATER
@@ -155,3 +156,13 @@ def test_a_slip_moves_the_boat_but_is_not_seen():
     assert (steps["next", "pose"][..., 2] != 0).float().mean() == pytest.approx(
         0.9 * 2 / 3, abs=0.04
     )
+
+
+def test_reading_a_replay_through_the_mirror_leaves_it_as_it_was():
+    features = BoatFeatures(1)
+    steps = USVEnv(6, seed=0).append_transform(features).rollout(2).reshape(-1)
+    replay = TensorDictReplayBuffer(storage=LazyTensorStorage(12), transform=MirrorBoat(features))
+    replay.extend(steps)
+    assert not torch.equal(replay[:]["features"], steps["features"])
+    for key in ("features", ("next", "features"), "action"):
+        assert torch.equal(replay.storage[:][key], steps[key])

@@ -124,3 +124,23 @@ def test_vector_boats_reset_at_their_next_step():
     assert [step[3].all() for step in steps] == [False, True, False, False, True]
     assert not steps[2][1].any()
     assert steps[2][0] in env.observation_space
+
+
+@pytest.mark.parametrize(
+    ("options", "limit"), [({}, 1000), ({"max_episode_steps": 1100}, 1100), ({"max_steps": 7}, 7)]
+)
+@pytest.mark.parametrize("make", [gymnasium.make, gymnasium.make_vec])
+def test_the_gymnasium_boat_keeps_the_time_limit_that_it_is_given(make, options, limit):
+    rules = SceneRules(0, 0, start=[10, 10], goal=[40, 40], heading=0, speed=0)
+    env = make(BOAT, rules=rules, substeps=1, **options)
+    env.reset(seed=0)
+    coast = np.full(env.action_space.shape, 4)
+    assert np.argmax([env.step(coast)[3] for _ in range(limit)]) == limit - 1
+
+
+def test_vector_boats_reset_only_those_in_the_reset_mask():
+    env = gymnasium.make_vec(BOAT, 3)
+    env.reset(seed=0)
+    before = env.step(np.full(3, 7))[0]
+    after = env.reset(options={"reset_mask": np.array([False, True, False])})[0]
+    assert (after == before).all(1).tolist() == [True, False, True]

@@ -10,6 +10,7 @@ from torchrl.envs import ExplorationType, set_exploration_type
 import torchrl_rqiqn as rq
 from tests.helpers import table_actor
 from torchrl_rqiqn.modules import ImageEncoder, NoisyLinear, ValueHead
+from torchrl_rqiqn.tasks import Split
 
 
 def exploring():
@@ -160,3 +161,36 @@ def test_held_random_actions_keep_their_share_and_their_mask():
     assert random.float().mean() == pytest.approx(0.3, abs=0.02)
     # A hold lasts 2.93 steps on average, so a repeat follows all but 1 in 2.93 of its steps.
     assert (actions[1:] == actions[:-1])[random].float().mean() == pytest.approx(0.68, abs=0.02)
+
+
+def test_a_states_fractions_share_its_noise():
+    head = rq.ImplicitQuantileHead(16, 3, noisy=True)
+    actor = rq.QuantileActor(rq.ValueNetwork(torch.nn.Linear(2, 16), head), Categorical(3))
+    with set_exploration_type(ExplorationType.RANDOM):
+        states = TensorDict(observation=torch.ones(4, 5, 2), batch_size=[4, 5])
+        quantiles = actor.quantiles(states, torch.full((7,), 0.5)).flatten(0, 1)
+    torch.testing.assert_close(quantiles, quantiles[:, :1].expand_as(quantiles))
+    assert len(quantiles[:, 0, 0].unique()) == 20
+
+
+def test_a_forbidden_action_loses_even_to_values_that_are_not_finite():
+    actor = table_actor([[[5, -torch.inf]], [[5, torch.nan]]])
+    state = TensorDict(observation=[0, 1], action_mask=[[0, 1], [0, 1]], batch_size=[2])
+    assert actor(state)["action"].tolist() == [1, 1]
+
+
+def test_cpw_is_monotone_wherever_it_is_accepted():
+    tau = torch.linspace(0, 1, 2001, dtype=torch.float64)
+    assert all((rq.CPW(eta)(tau).diff() >= 0).all() for eta in (0.28, 0.71, 3, 10))
+    with pytest.raises(ValueError, match=r"at least 0\.28"):
+        rq.CPW(0.27)
+
+
+def test_bfloat16_changes_few_of_the_pretrained_boats_actions():
+    task, actor = rq.load_run(rq.pretrained_boat())
+    steps = rq.play(task.env(Split.TEST, range(20)), actor, ["features"])
+    states = steps[steps["alive"]]
+    with torch.autocast("cpu", torch.bfloat16):
+        rounded = actor(states.select("features"))
+    assert rounded["action_value"].dtype == torch.float32
+    assert (rounded["action"] != states["action"]).float().mean() < 0.025

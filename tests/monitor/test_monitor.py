@@ -1,5 +1,6 @@
 from functools import partial
 
+import gymnasium
 import pytest
 import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
@@ -237,3 +238,50 @@ def test_the_hook_is_called_once_for_each_alarm():
     for steps in [(9, 9), (0, 9), (0, 0), (1, 1), (2, 0), (0, 1)]:
         policy(calm(*steps))
     assert calls == [[0], [1], [0]]
+
+
+class FixedStart(gymnasium.Wrapper):
+    def reset(self, *, seed=None, options=None):
+        return self.env.reset(seed=5)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_an_episode_that_repeats_the_calibration_raises_no_alarm(seed):
+    def rollout(count, *transforms, force=10.0):
+        env = rq.GymBatch(lambda: FixedStart(gymnasium.make("CartPole-v1")), count)
+        for cart in env.envs:
+            cart.unwrapped.force_mag = force
+        env = env.append_transform(transforms[0].clone()) if transforms else env
+        return env.rollout([1, 8][seed % 2], actor, break_when_any_done=False).detach()
+
+    torch.manual_seed(seed)
+    head = rq.ImplicitQuantileHead(32, 2, scale=10.0 ** (seed - 3))
+    actor = rq.QuantileActor(rq.ValueNetwork(torch.nn.Linear(4, 32), head), Categorical(2))
+    monitor = rq.ShiftMonitor().calibrate(rollout(60))
+    assert not any(rollout(count, monitor)["next", "shift_alarm"].any() for count in (1, 2, 17))
+    assert rollout(1, monitor, force=11.0)["next", "shift_alarm"].any()
+
+
+def test_a_state_dict_carries_the_calibration(monitor):
+    copy, scores = rq.ShiftMonitor(), []
+    copy.load_state_dict(monitor.state_dict())
+    for one in (monitor, copy):
+        torch.manual_seed(0)
+        scores.append(watched(one, 5, gain=0.9).rollout(9, ACTOR)["next", "shift_scores"])
+    assert torch.equal(*scores)
+    assert copy.threshold == monitor.threshold
+
+
+def test_the_hook_names_the_right_environment_once_others_have_ended(monitor):
+    env, called = watched(monitor, 3), []
+    step = env.base_env._step
+    env.base_env._step = lambda state: step(state).set(
+        "done", torch.tensor([[True], [False], [False]])
+    )
+
+    def shift(time):
+        env.base_env.gain = torch.tensor([[1.0], [1.0], [9.0 if time >= 2 else 1.0]])
+
+    policy = rq.ShiftResponse(ACTOR, hook=lambda indices, _: called.append(indices.tolist()))
+    rq.play(env, policy, before_step=shift, max_steps=6)
+    assert called == [[2]]

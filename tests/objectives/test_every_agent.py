@@ -6,12 +6,13 @@ import pytest
 import torch
 from tensordict import TensorDict
 from torch import nn
-from torchrl.data import Bounded, Categorical, Composite, Unbounded
+from torchrl.data import Bounded, Categorical, Composite, MultiStep, Unbounded
 from torchrl.objectives import SoftUpdate
 
 import torchrl_rqiqn as rq
 from tests.helpers import AGENTS, DISTRIBUTIONAL, fit, make_agent, needs_cuda, transitions
 from torchrl_rqiqn.data import n_step_transitions
+from torchrl_rqiqn.objectives.bellman import backup
 
 every_agent = pytest.mark.parametrize("agent", AGENTS)
 
@@ -113,8 +114,7 @@ def test_batch_norm_follows_into_the_target_and_rests_in_evaluation(agent):
         next(v for k, v in target if k[-1] == "running_mean"), norm.running_mean
     )
     before = norm.running_mean.clone()
-    if agent != "dqn":  # TorchRL's own actor needs eval() first
-        actor(random_batch(1))
+    actor(random_batch(1))
     loss.eval()
     actor(random_batch(4))
     loss(random_batch(4))
@@ -143,3 +143,65 @@ def test_cuda_gives_the_same_loss(agent):
     torch.testing.assert_close(
         loss.cuda()(batch.cuda())["loss"].cpu(), expected, rtol=1e-3, atol=1e-3
     )
+
+
+class Restless(nn.Module):
+    """Reads its mode as users' modules do, and counts its calls in training."""
+
+    def __init__(self):
+        super().__init__()
+        self.layers = nn.Sequential(nn.utils.spectral_norm(nn.Linear(5, 8)), nn.RReLU())
+        self.register_buffer("calls", torch.zeros(()))
+
+    def forward(self, observation):
+        self.calls += self.training
+        return nn.functional.dropout(self.layers(observation), 0.5, self.training)
+
+
+@every_agent
+def test_acting_is_deterministic_and_only_the_online_pass_changes_state(agent):
+    actor, loss, _ = make_agent(agent, encoder := Restless(), 8, 3)
+    batch, before = random_batch(9), copy.deepcopy(actor.state_dict())
+    first, second = (values(actor, batch["observation"]) for _ in range(2))
+    assert torch.equal(first, second)
+    torch.testing.assert_close(actor.state_dict(), before, rtol=0, atol=0)
+    loss.train()(batch)
+    assert encoder.calls == 1
+
+
+@every_agent
+def test_batches_of_torchrls_multi_step_are_refused(agent):
+    loss = make_agent(agent, nn.Linear(5, 8), 8, 3)[1]
+    with pytest.raises(ValueError, match=r"MultiStep.*NStep"):
+        loss(MultiStep(0.5, 3)(random_batch(2, 6)))
+
+
+@every_agent
+def test_make_value_estimator_sets_the_discount(agent):
+    encoder, batch = nn.Linear(5, 8), random_batch(16)
+    losses = []
+    for gamma in (0.5, 0.9):
+        torch.manual_seed(0)
+        losses.append(make_agent(agent, encoder, 8, 3, gamma)[1])
+    expected = losses[1](batch)["loss"]
+    assert losses[0](batch)["loss"] != expected
+    losses[0].make_value_estimator(gamma=0.9)
+    assert losses[0](batch)["loss"] == expected
+
+
+@every_agent
+def test_autocast_rounds_neither_the_outputs_nor_the_discount(agent):
+    # With no hidden layer, all that is left to round is the part that must stay in float32.
+    actor = make_agent(agent, nn.Identity(), 5, 3)[0]
+    head = next(part for part in actor.modules() if isinstance(part, rq.ValueHead))
+    head.layers = nn.Sequential(nn.Linear(5, head.layers[-1].out_features))
+    features, batch = torch.randn(7, 5), random_batch(7)
+    expected = head.values(features)
+    with torch.autocast("cpu", torch.bfloat16):
+        assert torch.equal(head.values(features), expected)
+        ones = torch.ones(7, 1, dtype=torch.bfloat16)
+        future = (
+            backup(batch, rq.RQIQNLoss.default_keys(), torch.tensor(0.997), ones)
+            - batch["next", "reward"]
+        )
+    assert future.max().item() == pytest.approx(0.997, abs=1e-6)

@@ -7,7 +7,7 @@ from tensordict import TensorDict
 from tensordict.nn import TensorDictModule, TensorDictSequential
 from torch import nn
 from torchrl.data import Categorical, OneHot
-from torchrl.modules import DistributionalQValueActor, GRUModule
+from torchrl.modules import DistributionalQValueActor, GRUModule, QValueActor
 from torchrl.objectives import DistributionalDQNLoss, SoftUpdate, ValueEstimators
 
 import torchrl_rqiqn as rq
@@ -232,3 +232,40 @@ def test_slices_do_not_leak_hidden_state_into_each_other():
     batch.update(memory.clone())["next"].update(memory)
     batch["is_init"][[0, 3]] = True
     torch.testing.assert_close(loss(batch.clone())["loss"][3:], loss(batch[3:].clone())["loss"])
+
+
+def test_an_assigned_rule_and_target_fractions_take_effect():
+    actor = table_actor([[[0, 0]] * 2, [[0, 6], [10, 6]]])
+    loss, batch = rq.RQIQNLoss(actor, radius=0, delay_value=False), transitions([0], [0], 0, [1])
+    given = rq.RQIQNLoss(
+        actor,
+        radius=0,
+        delay_value=False,
+        target_rule=rq.Munchausen(temperature=5),
+        target_fractions=rq.GridFractions(1),
+    )
+    usual = loss(batch)["loss"]
+    loss.target_rule, loss.target_fractions = given.target_rule, given.target_fractions
+    loss.make_value_estimator(gamma=0.99)
+    assert loss(batch)["loss"] == given(batch)["loss"] != usual
+
+
+def test_each_step_of_swapping_from_dqnloss_says_what_to_write():
+    spec, mlp = Categorical(2), torch.nn.Linear(4, 2)
+    head, state = rq.ImplicitQuantileHead(8, 2), TensorDict(observation=torch.ones(4))
+    actor = rq.QuantileActor(rq.ValueNetwork(mlp, head), spec)
+    for attempt, advice in (
+        (
+            lambda: rq.RQIQNLoss(QValueActor(mlp, spec=spec), action_space=spec),
+            "write rq.QuantileActor",
+        ),
+        (lambda: rq.QuantileActor(mlp, spec=spec), r"write rq.QuantileActor\(rq.ValueNetwork"),
+        (lambda: rq.QuantileActor(mlp, in_keys=["x"], spec=spec), "goes to the ValueNetwork"),
+        (lambda: rq.ImplicitQuantileHead(8, spec), "write env.action_spec.n"),
+        (lambda: actor(state), "leave out your network's output layer"),
+        (lambda: rq.RQIQNLoss(actor, action_space=spec), "write radius=rq.RadiusSchedule"),
+        (lambda: rq.RQIQNLoss(actor, radius=0, loss_function="l2"), "write kappa=1"),
+    ):
+        with pytest.raises((TypeError, ValueError), match=advice):
+            attempt()
+    assert actor.spec["action"] == spec

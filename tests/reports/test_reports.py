@@ -9,6 +9,7 @@ from torchrl_rqiqn.reports.atari import RANDOM_AND_HUMAN, atari_5, human_normali
 from torchrl_rqiqn.reports.report import write_report
 from torchrl_rqiqn.reports.statistics import interquartile_mean, mean_interval
 from torchrl_rqiqn.reports.tables import as_text
+from torchrl_rqiqn.runs.folder import RunFolder
 
 CSV = "game,agent,iteration,mean,std,seeds\nPong,IQN,0,-19.5,0.25,5\nPong,IQN,1,-15.0,1.5,5\n"
 
@@ -102,3 +103,29 @@ def test_runs_are_grouped_and_the_unfinished_are_named(cartpole_run, tmp_path):
     assert re.search(r"Unfinished, and left out: .*open\\\|run", text)
     assert re.search("repeating a seed .*again", text)
     assert (tmp_path / "out/curves.png").stat().st_size > 10_000
+
+
+def stored(source, folder, seed, score, **changes):
+    run = RunFolder(shutil.copytree(source, folder))
+    run.write_config(run.read_config({"seed": seed, **changes}))
+    run.write_summary({"evaluation": {"return": score, "length": 3.0}})
+
+
+def test_seeds_with_other_measured_scales_are_one_group_and_links_count(cartpole_run, tmp_path):
+    for seed, name in enumerate(["runs/a", "runs/b", "elsewhere"]):
+        stored(cartpole_run, tmp_path / name, seed, 10.0 * seed, network={"scale": 1.0 + seed})
+    (tmp_path / "runs/c").symlink_to(tmp_path / "elsewhere")
+    (tmp_path / "runs/loop").symlink_to(tmp_path / "runs")
+    row = write_report([str(tmp_path / "runs")], tmp_path / "out").splitlines()[2]
+    # Student's t for three seeds is 4.303, and the standard error 10 / sqrt(3).
+    cells = ["return", "3", "10.00", "10.00", "10.00", "-14.84 to 34.84"]
+    assert [cell.strip() for cell in row.split("|")[3:9]] == cells
+
+
+def test_forty_groups_print_as_forty_rows_with_the_best_first(cartpole_run, tmp_path):
+    for index in range(40):
+        stored(cartpole_run, tmp_path / f"runs/{index}", 0, index, optimizer={"lr": 1.0 + index})
+    lines = write_report([str(tmp_path / "runs")], tmp_path / "out").splitlines()
+    assert len(lines) == 2 + 40 + 2
+    assert "optimizer.lr=40.0" in lines[2]
+    assert (tmp_path / "out/report.md").read_text().count("| length") == 40

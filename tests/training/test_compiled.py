@@ -1,3 +1,6 @@
+import itertools
+import os
+import random
 from functools import partial
 
 import gymnasium
@@ -9,7 +12,7 @@ from torchrl.data import Categorical
 from torchrl.envs import ExplorationType, set_exploration_type
 
 import torchrl_rqiqn as rq
-from tests.helpers import AGENTS, needs_compiler, needs_cuda, table_actor, tiny, tiny_run
+from tests.helpers import AGENTS, needs_compiler, needs_cuda, rqiqn, table_actor, tiny, tiny_run
 from torchrl_rqiqn._compiled import Compiled
 from torchrl_rqiqn.configs.parsing import train_config
 from torchrl_rqiqn.envs.usv import BoatFeatures, USVEnv
@@ -20,15 +23,73 @@ pytestmark = pytest.mark.usefixtures("no_pictures")
 
 
 @needs_compiler
-def test_recording_leaves_no_trace_and_a_branch_on_a_value_is_refused():
+def test_tracing_changes_nothing_and_a_branch_on_a_value_runs_eagerly():
     total = torch.ones(())
     add = Compiled(lambda x: [x + torch.rand(2) * total.mul_(2)], [total])
     draws = torch.rand(2, 2, generator=torch.Generator().manual_seed(0))
     torch.testing.assert_close(add(torch.zeros(2))[0], 2 * draws[0])
     strided = torch.arange(4.0)[::2]
     torch.testing.assert_close(add(strided)[0], strided + 4 * draws[1])
-    with pytest.raises(RuntimeError, match="value"):
-        Compiled(lambda x: [x if x.sum() > 0 else -x])(torch.ones(2))
+    size = Compiled(lambda x: [x * total.add_(1) if x.sum() > 0 else -x], [total])
+    assert [size(torch.tensor([x]))[0].item() for x in (2.0, -3.0)] == [2 * 5, 3]
+
+
+class Varied(torch.nn.Module):
+    """Random layers, mixed by scalars that are views into parameters and intermediate results."""
+
+    def __init__(self, chance):
+        super().__init__()
+        widths = [5, *(chance.choice([1, 3, 17, 32]) for _ in range(2)), 3]
+        self.layers = torch.nn.ModuleList(
+            itertools.starmap(torch.nn.Linear, itertools.pairwise(widths))
+        )
+        self.gains = torch.nn.Parameter(torch.randn(3, 4))
+        scalars = [
+            lambda w, x, i: (2 * w)[i % 3, i],
+            lambda w, x, i: w.exp().T[i].unbind()[2] * 1,
+            lambda w, x, i: x.mean(1).flip(0)[i].clone(),
+            lambda w, x, i: w.softmax(1).view(-1)[5 + i :][2],
+        ]
+        steps = [
+            lambda layer, x, s: s * layer(x).tanh(),
+            lambda layer, x, s: torch.nn.functional.layer_norm(layer(x), layer.bias.shape) + s,
+            lambda layer, x, s: torch.addmm(layer.bias, x, layer.weight.T, beta=0.5, alpha=2) - s,
+            lambda layer, x, s: layer(x).relu().maximum(s),
+        ]
+        self.plan = [
+            (chance.choice(scalars), chance.choice(steps), chance.randint(1, 3)) for _ in range(3)
+        ]
+
+    def forward(self, x):
+        for layer, (scalar, step, index) in zip(self.layers, self.plan, strict=True):
+            x = step(layer, x, scalar(self.gains, x, index))
+        return x
+
+
+@needs_compiler
+def test_compiled_equals_eager_on_varied_networks_and_their_gradients():
+    networks = [Varied(random.Random(seed)) for seed in range(8)]
+
+    def run(x, s):
+        outputs = [network(x) for network in networks]
+        weights = [network.layers[0].weight for network in networks]
+        gradients = torch.autograd.grad(sum(output.square().mean() for output in outputs), weights)
+        return [x * (s * 2)[2], *(output.detach() for output in outputs), *gradients]
+
+    inputs = torch.randn(20, 5), torch.randn(4)
+    torch.testing.assert_close(list(Compiled(run)(*inputs)), run(*inputs), atol=1e-4, rtol=1e-4)
+
+
+def test_a_compiler_that_fails_costs_one_line(tmp_path):
+    (tmp_path / "cc").write_text(
+        '#!/bin/sh\ncase "$1" in --version|-v) echo "g++ (GCC) 12.2.0";; *) exit 1;; esac'
+    )
+    (tmp_path / "cc").chmod(0o755)
+    variables = {"CXX": str(tmp_path / "cc"), "TORCHINDUCTOR_CACHE_DIR": str(tmp_path / "cache")}
+    words = tiny("experiment=cartpole", "compile=true")
+    done = rqiqn("train", *words, cwd=tmp_path, env=os.environ | variables)
+    assert done.returncode == 0
+    assert [line.endswith("runs eagerly.") for line in done.stderr.splitlines()] == [True]
 
 
 @needs_compiler
@@ -106,8 +167,8 @@ def test_a_compiled_run_equals_an_eager_one(tmp_path):
 
 
 @needs_compiler
-@pytest.mark.parametrize("agent", AGENTS)
-def test_every_agents_record_repeats_its_eager_run(agent, tmp_path, monkeypatch):
+@pytest.mark.parametrize("agent", [*AGENTS, "fqf"])
+def test_every_agents_trace_repeats_its_eager_run(agent, tmp_path, monkeypatch):
     monkeypatch.setattr("torch._inductor.compile", lambda record, *_: torch.no_grad()(record))
     task = {"dqn": "Taxi-v4", "c51": "Blackjack-v1"}.get(agent, "CartPole-v1")
     shared = ["experiment=gym", f"env.id={task}", f"agent={agent}", "optimizer.eps=1e-3"]
@@ -153,6 +214,8 @@ def test_without_a_compiler_each_compiled_part_says_so_and_runs(monkeypatch, cap
 
 
 @needs_cuda
-def test_cuda_graphs_train(tmp_path):
-    graphs = ["device=cuda", "compile=true", "cuda_graphs=true", "replay.prioritized=true"]
-    assert rq.train(tiny(f"run_dir={tmp_path}", *graphs))["updates"] == 16
+def test_cuda_graphs_give_the_same_weights(tmp_path):
+    words = ["device=cuda", "compile=true", "replay.prioritized=true", "optimizer.eps=1e-3"]
+    runs = [tiny_run(tmp_path / str(on), *words, f"cuda_graphs={on}") for on in (False, True)]
+    weights = (RunFolder(run).load_weights("last") for run in runs)
+    torch.testing.assert_close(*weights, rtol=0, atol=1e-4)

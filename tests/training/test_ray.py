@@ -15,15 +15,16 @@ import sys
 
 import pytest
 
-from tests.helpers import ROOT, tiny
+from tests.helpers import OWN_TASK, ROOT, tiny
 
 ISOLATED = ["unshare", "--net", "--map-root-user"]
 
 
-def test_two_workers_collect_with_the_learners_weights(tmp_path):
+def test_two_workers_collect_on_a_users_task_with_the_learners_weights(tmp_path):
     if not shutil.which("unshare") or subprocess.run([*ISOLATED, "true"], check=False).returncode:
         pytest.skip("no network namespaces here")
     (tmp_path / "ray_bootstrap_config.yaml").write_text("provider: {type: local}")
+    (tmp_path / "mine.py").write_text(OWN_TASK)
     variables = {
         "HOME": str(tmp_path),
         "PYTHONPATH": str(ROOT),
@@ -53,7 +54,11 @@ if __name__ == "__main__":
     )
     sizes = ["total_frames=12800", "env.num_envs=16", "schedule.collect=256", "env.max_steps=100"]
     learning = ["replay.capacity=12800", "replay.batch_size=64", "schedule.target_every=400"]
-    rq.train(tiny("experiment=cartpole", "ray_workers=2", "run_dir=run", *sizes, *learning))
+    own = ["env.id=mine:Mine-v0", "env.wrappers=[{_target_:mine.Same}]"]
+    rq.train(tiny("experiment=cartpole", "ray_workers=2", "run_dir=run", *own, *sizes, *learning))
+    assert set(read_curve(RunFolder("run"), "episodes/mine")[:, 1]) == {7}
+    walk = ["experiment=torchrl", "env._target_=tests.environments.Walk", "run_dir=walk"]
+    assert rq.train(tiny(*walk, "ray_workers=2"))["updates"] == 16
     ray.shutdown()
     with open("lengths.json", "w") as file:
         json.dump(read_curve(RunFolder("run"), "episodes/length")[-10:, 1].mean(), file)

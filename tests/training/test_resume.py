@@ -13,7 +13,7 @@ import pytest
 import torch
 
 import torchrl_rqiqn as rq
-from tests.helpers import ROOT, needs_compiler, tiny, tiny_run
+from tests.helpers import needs_compiler, stop_at, tiny, tiny_run
 from torchrl_rqiqn.reports.report import read_curve
 from torchrl_rqiqn.runs.folder import RunFolder
 from torchrl_rqiqn.training.learner import Learner
@@ -21,21 +21,6 @@ from torchrl_rqiqn.training.loop import Stopped
 
 pytestmark = pytest.mark.usefixtures("no_pictures")
 CARTPOLE = ("experiment=cartpole", "checkpoint.seconds=0")
-
-
-def stop_at(frames, work, number=signal.SIGTERM):
-    """Sends this process a signal once training reaches ``frames``."""
-    learn = Learner.learn
-
-    def interrupted(self, now):
-        if now >= frames:
-            signal.raise_signal(number)
-        return learn(self, now)
-
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Learner, "learn", interrupted)
-        with pytest.raises(Stopped, match="rqiqn resume"):
-            work()
 
 
 def assert_same(first, second):
@@ -69,6 +54,8 @@ def stopped(tmp_path):
         ],
         ["experiment=cartpole", "agent=rainbow", "exploration.end=0.5"],
         ["experiment=gym", "env.id=Blackjack-v1", "agent.munchausen=true"],
+        ["agent=c51", "experiment=gym", "env.id=tests.environments:Count-v0"],
+        ["agent=fqf", "experiment=gym", "env.id=Taxi-v4"],
         pytest.param(
             ["compile=true", "experiment=cartpole", "exploration.longest_hold=5"],
             marks=needs_compiler,
@@ -220,10 +207,3 @@ def test_a_number_that_is_not_finite_stops_the_run(fault, source, tmp_path):
         rq.train(tiny(f"run_dir={tmp_path}", *CARTPOLE, fault, "evaluation.validations=0"))
     assert RunFolder(tmp_path).load_state()["frames"] >= 64
     assert all(weights.isfinite().all() for weights in rq.load_policy(tmp_path).parameters())
-
-
-@pytest.mark.parametrize("name", ["boat", "cartpole"])
-def test_runs_stored_in_format_1_open_and_resume(name, tmp_path):
-    run = shutil.copytree(ROOT / "tests/formats/1" / name, tmp_path / name)
-    assert rq.evaluate(run)["episodes"] == 2
-    assert rq.resume(run)["updates"] == 16

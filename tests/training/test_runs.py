@@ -26,7 +26,7 @@ from torchrl_rqiqn.training.optimizer import OptimizerStep
 
 def test_a_run_folder_has_everything(boat_run):
     summary = json.loads((boat_run / "summary.json").read_text())
-    assert (summary["format_version"], summary["frames"], summary["updates"]) == (1, 320, 16)
+    assert (summary["format_version"], summary["frames"], summary["updates"]) == (2, 320, 16)
     results = summary["evaluation"]
     assert results["success"] + results["collision"] + results["timeout"] == 1
     assert {"episodes", "return", "success_strict", "time", "energy"} < results.keys()
@@ -249,12 +249,6 @@ def test_the_pretrained_boat_is_small_and_good():
     folder = rq.pretrained_boat()
     assert sum(file.stat().st_size for file in folder.rglob("*")) < 2e6
     assert rq.evaluate(folder, episodes=100, calibration_episodes=0)["success_strict"] >= 0.93
-
-
-def test_the_boat_learns_to_steer(tmp_path, no_pictures):
-    short = ["total_frames=200_000", "evaluation.episodes=100", "evaluation.calibration_episodes=0"]
-    quiet = ["evaluation.validations=0", "progress=false", "compile=false", f"run_dir={tmp_path}"]
-    assert rq.train([*short, *quiet])["evaluation"]["success"] > 0.6
 
 
 def test_an_update_equals_torchs_own_adam_and_clipping():

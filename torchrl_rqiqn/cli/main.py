@@ -116,7 +116,7 @@ def _one_line(error: BaseException) -> str:
         key, reason = str(error.full_key), text.splitlines()[0]
         if isinstance(error, MissingMandatoryValue):
             return f"{key} is required: add {key}=..."
-        if key.startswith("network.encoder") and "ListConfig" in text:
+        if key.startswith("network.encoder") and re.search("ListConfig|is not an int", text):
             return "write network.encoder as a list: [{_target_: module.Class, ...}, widths...]"
         unknown = re.match(r"Key '.*' (is )?not in", reason)
         return f"unknown key {key!r}; --help lists the keys" if unknown else f"{key}: {reason}"

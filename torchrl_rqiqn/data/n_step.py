@@ -43,10 +43,11 @@ def n_step_transitions(
     stop = after[done_key].reshape(batch.shape).clone()
     stop[..., -1] = True
     ids = batch.get(("collector", "traj_ids"), None)
+    # A collector leaves its own entries, the policy's and the environment's on their own devices.
     if ids is not None:
-        stop[..., :-1] |= ids[..., :-1] != ids[..., 1:]
+        stop[..., :-1] |= (ids[..., :-1] != ids[..., 1:]).to(stop.device)
     if cut_key is not None:
-        stop[..., :-1] |= batch[cut_key].reshape(batch.shape)[..., 1:]
+        stop[..., :-1] |= batch[cut_key].reshape(batch.shape)[..., 1:].to(stop.device)
     goes_on = ~stop.reshape(-1)
 
     first = last = torch.arange(len(reward), device=reward.device)

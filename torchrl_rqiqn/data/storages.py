@@ -4,7 +4,7 @@ from copy import copy
 from typing import Any
 
 import torch
-from tensordict import TensorDict
+from tensordict import TensorDict, TensorDictBase
 from torchrl.data import LazyMemmapStorage, LazyTensorStorage
 
 
@@ -25,3 +25,7 @@ class DiskStorage(LazyMemmapStorage):
     """The same for a storage in files."""
 
     load_state_dict = MemoryStorage.load_state_dict
+
+    def set(self, cursor: Any, data: TensorDictBase, **options: Any) -> None:
+        rows = cursor.cpu() if isinstance(cursor, torch.Tensor) else cursor
+        super().set(rows, data.to("cpu"), **options)

@@ -166,13 +166,11 @@ class CategoricalHead(ValueHead):
     def move_atoms(self, old: Tensor, new: Tensor) -> None:
         """Keeps about the same distributions when the support ``[atoms]`` becomes ``new``."""
         nearest = (new.unsqueeze(-1) - old).abs().argmin(-1)
-        last = self.layers[-1]
-        for parameter in last.parameters():
+        beyond = ((new < old[0]) | (new > old[-1])).unsqueeze(-1)
+        for parameter in self.layers[-1].parameters():
             by_atom = parameter.view(self.outputs, -1)
-            by_atom.copy_(by_atom[nearest])
-        # Atoms beyond the old ends start unlikely, but near enough to be learned.
-        beyond = (new < old[0]) | (new > old[-1])
-        cast(Tensor, last.bias).view(self.outputs, -1).sub_(5.0 * beyond.unsqueeze(-1))
+            # An atom beyond the old ends gets the mean logit, far below a learned peak.
+            by_atom.copy_(torch.where(beyond, by_atom.mean(0), by_atom[nearest]))
 
 
 class ValueNetwork(TensorDictModuleBase):

@@ -230,8 +230,8 @@ class Task(ABC):
                 if searching and (found or frames > self.config.total_frames / 4):
                     break
                 hold = self.config.exploration.longest_hold if searching and index % 2 else 1
+                policy = RandomPolicy(self.action_spec, hold)
                 with self.opened(Split.CALIBRATION, range(start, start + size)) as env:
-                    policy = RandomPolicy(self.action_spec, hold)
                     steps = play(env, policy, self.observation_keys, None, _LONGEST_RANDOM_EPISODE)
                 frames += int(steps["alive"].sum())
                 found |= bool(steps["next", "reward"].any())
