@@ -1,7 +1,8 @@
 """Times us and the peers in turn, on one thread each: python scripts/benchmark.py [WORD ...]
 
 Words choose the cases whose names contain them. Results go to docs/results/benchmark.json and into
-the table in docs/speed.md. Run it on a quiet machine. The peers install into .venv-peers.
+the table in docs/results/speed.md. Run it on a quiet machine.
+The peers install into .venv-peers.
 """
 
 import itertools

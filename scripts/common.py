@@ -54,6 +54,6 @@ def with_tables(text: str, tables: dict[str, str]) -> str:
 
 
 def publish(page: str, tables: dict[str, str]) -> None:
-    """Rewrites those tables in ``docs/PAGE.md``."""
-    file = DOCS / f"{page}.md"
+    """Rewrites those tables in ``docs/results/PAGE.md``."""
+    file = DOCS / "results" / f"{page}.md"
     file.write_text(with_tables(file.read_text(), tables))

@@ -1,6 +1,6 @@
 """The boat studies: python scripts/navigation_study.py [table1|ablation|best|tradeoff] [SEED ...]
 
-It trains and measures what docs/results/ lacks, then rewrites the tables of docs/navigation.md from
+It trains and measures what docs/results/ lacks, then rewrites the tables of navigation.md from
 those files. With no study named, it only rewrites the tables.
 """
 

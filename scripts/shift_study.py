@@ -194,7 +194,7 @@ def main(name: str = "cartpole", *chosen: str) -> None:
     tables = {f"{name}_{key}": make(seeds) for key, make in makers.items() if key in seeds[0]}
     print(*tables.values(), sep="\n\n")
     if not chosen:
-        publish("monitor", tables)
+        publish("shift", tables)
 
 
 if __name__ == "__main__":

@@ -64,7 +64,7 @@ def target_class(node: Mapping[str, Any], kind: type, key: str) -> tuple[type, d
 def _signature(function: Callable[..., Any]) -> inspect.Signature:
     # A class's own signature may be its metaclass's, as TorchRL's environments have it.
     is_class = isinstance(function, type)
-    return inspect.signature(partial(function.__init__, None) if is_class else function)  # type: ignore[misc]
+    return inspect.signature(partial(function.__init__, None) if is_class else function)  # type: ignore[call-arg]
 
 
 def takes(function: Callable[..., Any], parameter: str) -> bool:

@@ -10,14 +10,14 @@ import sys
 
 import numpy as np
 import pytest
+from torchrl.objectives import DQNLoss
 
 import torchrl_rqiqn as rq
 from tests.helpers import ROOT, tiny
 from torchrl_rqiqn.cli.main import main
 from torchrl_rqiqn.configs.parsing import train_config
-from torchrl_rqiqn.data.episodes import at_end
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 
 def blocks(page, language):
@@ -32,9 +32,17 @@ def run(page):
 
 def test_the_readmes_loop_learns():
     names = run(PAGES[0])
-    steps = rq.play(names["env"], names["actor"], [("next", "success")])
-    assert at_end(steps, ("next", "success")).float().mean() > 0.5
+    assert names["results"]["return"] > 100  # random play lasts 22 steps
     assert names["loss"].radius < 1e-6
+
+
+def test_the_readmes_loop_is_a_stock_script_but_for_the_marked_lines():
+    code = re.sub(r"(?m)^( *)# was: (.*)\n.*", r"\1\2", blocks(PAGES[0], "python")[0])
+    code = re.sub(r"(?m)^.*# new.*", "", code).replace("20_000", "400")
+    names = {}
+    exec(code, names)
+    assert "rq" not in names
+    assert type(names["loss"]) is DQNLoss
 
 
 @pytest.mark.parametrize(
@@ -91,7 +99,10 @@ def script(monkeypatch):
 
 
 def test_the_navigation_tables_are_those_of_the_results(script):
-    tables, text = script("navigation_tables").tables(), (ROOT / "docs/navigation.md").read_text()
+    tables, text = (
+        script("navigation_tables").tables(),
+        (ROOT / "docs/results/navigation.md").read_text(),
+    )
     assert all(table in text for table in tables.values()), "run scripts/navigation_study.py"
 
 
