@@ -1,4 +1,4 @@
-"""Finds the agent and task families: the modules of ``agents/`` and ``tasks/``."""
+"""Finds the families: the modules of ``agents/``, ``tasks/`` and ``criteria/``."""
 
 import pkgutil
 from dataclasses import fields
@@ -9,7 +9,7 @@ from omegaconf import OmegaConf
 
 from torchrl_rqiqn._checks import one_of
 
-_CHOSEN_BY = {"agents": "agent.head", "tasks": "env.family"}
+_CHOSEN_BY = {"agents": "agent.head", "tasks": "env.family", "criteria": "objective.name"}
 
 
 def family_names(package: str) -> list[str]:

@@ -21,7 +21,7 @@ class _Parser(argparse.ArgumentParser):
 
 
 def _with_inherited_tuning(repo: Any, *args: Any, **options: Any) -> Any:
-    """Puts ``tuning/EXPERIMENT_AGENT`` after each experiment that the chosen one inherits from.
+    """Puts ``tuning/EXPERIMENT_AGENT`` and ``_OBJECTIVE`` after each experiment in the chain.
 
     A defaults list cannot: inside an experiment, the choice of agent is not known yet.
     """
@@ -29,13 +29,15 @@ def _with_inherited_tuning(repo: Any, *args: Any, **options: Any) -> Any:
     paths = [str(entry.config_path) for entry in result.defaults]
     if "agent_keys" not in paths:  # another application's config
         return result
-    agents = [path.removeprefix("agent/") for path in paths if path.startswith("agent/")]
-    for index, path in reversed(list(enumerate(paths))):
+    for group in ("agent/", "objective/"):
         # An agent with no tuning of its own takes that of the nearest one that it inherits from.
-        names = (f"{path.replace('experiment/', 'tuning/', 1)}_{agent}" for agent in agents[::-1])
-        tuning = path.startswith("experiment/") and next(filter(repo.config_exists, names), None)
-        if tuning and tuning not in paths:
-            result.defaults.insert(index + 1, ResultDefault(tuning, parent=path, package=""))
+        choices = [path.removeprefix(group) for path in paths[::-1] if path.startswith(group)]
+        for index, entry in reversed(list(enumerate(result.defaults))):
+            if (name := str(entry.config_path)).startswith("experiment/"):
+                names = (f"tuning/{name.removeprefix('experiment/')}_{one}" for one in choices)
+                tuning = next(filter(repo.config_exists, names), None)
+                if tuning and tuning not in paths:
+                    result.defaults.insert(index + 1, ResultDefault(tuning, name, package=""))
     return result
 
 

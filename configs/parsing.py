@@ -30,12 +30,15 @@ def parse(
         values = cast(dict[str, Any], OmegaConf.to_container(values, resolve=True))
     plain, template = _literal(values), OmegaConf.structured(schema)
     if schema is TrainConfig:
-        for key in ("env", "agent"):
+        for key in ("env", "agent", "objective"):
             if not isinstance(plain.get(key), dict):
                 raise ValueError(f"{key} must be a section of settings, not {plain.get(key)!r}")
         template.env = OmegaConf.structured(family("tasks", str(plain["env"].get("family"))))
         plain["agent"] = own_agent_values(plain["agent"])
         template.agent = OmegaConf.structured(family("agents", plain["agent"]["head"]))
+        template.objective = OmegaConf.structured(
+            family("criteria", str(plain["objective"].get("name")))
+        )
     merged = OmegaConf.merge(template, plain, _literal(changes or {}))
     return cast(Schema, OmegaConf.to_object(merged))
 

@@ -9,9 +9,10 @@ from torchrl_rqiqn._checks import LOWEST_CPW, at_least, has_target, one_of, posi
 
 if TYPE_CHECKING:
     from torchrl_rqiqn.agents.base import Agent
+    from torchrl_rqiqn.criteria.mean import Settings as Objective
     from torchrl_rqiqn.tasks.base import TaskSettings
 else:  # parse() puts in the chosen families' own classes
-    Agent = TaskSettings = Any
+    Agent = Objective = TaskSettings = Any
 
 RISKS = ("mean", "cvar", "adaptive", "wang", "cpw")
 MAX_EPISODES = 100_000
@@ -157,6 +158,7 @@ class TrainConfig:
     progress: bool = True
     env: TaskSettings = MISSING
     agent: Agent = MISSING
+    objective: Objective = MISSING
     network: NetworkConfig = field(default_factory=NetworkConfig)
     replay: ReplayConfig = field(default=MISSING)
     optimizer: OptimizerConfig = field(default=MISSING)
@@ -176,6 +178,7 @@ class TrainConfig:
             raise ValueError(f"ray_workers must be 0 or divide env.num_envs, {self.env.num_envs}")
         self.agent.check_risk(self.evaluation.risk, self.evaluation.risk_level)
         self.env.check(self)
+        self.objective.check(self)
         if self.replay.capacity < self.frames_per_batch:
             needed = f"one round of collection, {self.frames_per_batch:,} frames"
             raise ValueError(f"replay.capacity must hold at least {needed}")

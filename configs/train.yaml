@@ -8,12 +8,13 @@ defaults:
   - agent: rqiqn
   - experiment: usv
   - optional tuning: ${experiment}_${agent}
+  - objective: mean
   - _self_
 
 hydra:
   help:
     template: |
-      Usage: rqiqn train experiment=NAME agent=NAME key=value ... [--multirun] [--config-dir DIR]
+      Usage: rqiqn train experiment=NAME agent=NAME objective=NAME key=value ... [--multirun] [--config-dir DIR]
 
       $APP_CONFIG_GROUPS
       Keys and their values, for the experiment and agent chosen:

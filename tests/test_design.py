@@ -12,8 +12,18 @@ from tests.helpers import ROOT, tiny
 from torchrl_rqiqn.configs.families import family_names
 
 LAYERS = (
-    *("envs", "functional", "modules", "objectives", "data", "monitor", "deploy", "configs"),
-    *("tasks", "agents", "evaluation", "runs", "reports", "training", "cli"),
+    *(
+        "envs",
+        "functional",
+        "modules",
+        "objectives",
+        "data",
+        "monitor",
+        "deploy",
+        "episode_cvar",
+        "configs",
+    ),
+    *("tasks", "agents", "evaluation", "criteria", "runs", "reports", "training", "cli"),
 )
 
 
@@ -24,7 +34,7 @@ def source(layer):
 @pytest.mark.parametrize("layer", LAYERS)
 def test_a_folder_imports_only_from_those_above_it(layer):
     imported = set(re.findall(r"(?m)^(?:    )?from torchrl_rqiqn\.([a-z]\w*)", source(layer)))
-    typed_only = {"agents", "tasks"} if layer == "configs" else set()
+    typed_only = {"agents", "tasks", "criteria"} if layer == "configs" else set()
     assert imported - typed_only <= set(LAYERS[: LAYERS.index(layer) + 1])
 
 

@@ -4,6 +4,13 @@ from .data import PrioritySampler as PrioritySampler
 from .data import play as play
 from .deploy import export as export
 from .envs.gym_batch import GymBatch as GymBatch
+from .episode_cvar import EpisodeCVaRActor as EpisodeCVaRActor
+from .episode_cvar import RelabelTarget as RelabelTarget
+from .episode_cvar import RemainingTarget as RemainingTarget
+from .episode_cvar import Shortfall as Shortfall
+from .episode_cvar import ShortfallNetwork as ShortfallNetwork
+from .episode_cvar import ShortfallRule as ShortfallRule
+from .episode_cvar import search_first_target as search_first_target
 from .evaluation.metrics import evaluate_policy as evaluate_policy
 from .functional import CPW as CPW
 from .functional import AdaptiveCVaR as AdaptiveCVaR

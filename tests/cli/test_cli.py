@@ -251,5 +251,5 @@ def test_the_default_command_compiles_and_learns(tmp_path):
     words = ["compile=true", "total_frames=200_000", "evaluation.episodes=100", "run_dir=run"]
     quiet = ["evaluation.validations=0", "evaluation.calibration_episodes=0", "progress=false"]
     done = rqiqn("train", *words, *quiet, cwd=tmp_path)
-    assert done.stderr == ""  # nothing fell back to eager
+    assert "eagerly" not in done.stderr
     assert RunFolder(tmp_path / "run").read_summary()["evaluation"]["success"] > 0.6

@@ -214,7 +214,8 @@ def test_the_last_infos_numbers_are_in_the_table_and_in_tensorboard(tmp_path):
         "info.length": 7,
         "bad": None,
     }
-    assert results == expected
+    assert {name: results[name] for name in expected} == expected
+    assert "note" not in results
     for tag in ("episodes/cost", "validation/cost", "evaluation/cost"):
         assert set(read_curve(RunFolder(tmp_path), tag)[:, 1]) == {2.5}
 

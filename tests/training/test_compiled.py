@@ -89,7 +89,8 @@ def test_a_compiler_that_fails_costs_one_line(tmp_path):
     words = tiny("experiment=cartpole", "compile=true")
     done = rqiqn("train", *words, cwd=tmp_path, env=os.environ | variables)
     assert done.returncode == 0
-    assert [line.endswith("runs eagerly.") for line in done.stderr.splitlines()] == [True]
+    ours = [line for line in done.stderr.splitlines() if "No CUDA runtime" not in line]  # torch's
+    assert [line.endswith("runs eagerly.") for line in ours] == [True]
 
 
 @needs_compiler

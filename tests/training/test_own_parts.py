@@ -121,7 +121,9 @@ def test_a_finished_run_trains_on_and_keeps_its_results(tmp_path):
 def test_training_on_never_loses_the_best_weights(tmp_path, monkeypatch):
     run = RunFolder(tiny_run(tmp_path, "experiment=cartpole"))
     best, scores = run.load_weights("best"), iter([9, 1, 1])
-    monkeypatch.setattr("torchrl_rqiqn.training.loop.measure", lambda *_: {"return": next(scores)})
+    monkeypatch.setattr(
+        "torchrl_rqiqn.evaluation.metrics.measure", lambda *_: {"return": next(scores)}
+    )
     assert rq.resume(tmp_path, total_frames=800)["weights_from_frame"] == best["frames"]
     torch.testing.assert_close(run.load_weights("best"), best, rtol=0, atol=0)
 

@@ -36,7 +36,7 @@ def test_a_run_folder_has_everything(boat_run):
     ]
     assert (boat_run / "figures/trajectories.png").stat().st_size > 10_000
     events = EventAccumulator(str(boat_run / "tensorboard")).Reload()
-    assert events.Tags()["images"] == ["trajectories"]
+    assert events.Tags()["images"] == ["returns", "trajectories"]
     assert events.PluginTagToContent("hparams")
     radius = read_curve(RunFolder(boat_run), "train/radius")[:, 1]
     assert radius[0] > 0.9 > 1e-6 > radius[-1]
@@ -65,7 +65,9 @@ def test_validation_leaves_training_as_it_was(tmp_path):
 
 def test_the_best_weights_are_reported(tmp_path, monkeypatch):
     scores = iter([1, 5, 2, 0])
-    monkeypatch.setattr("torchrl_rqiqn.training.loop.measure", lambda *_: {"return": next(scores)})
+    monkeypatch.setattr(
+        "torchrl_rqiqn.evaluation.metrics.measure", lambda *_: {"return": next(scores)}
+    )
     summary = rq.train(
         tiny(f"run_dir={tmp_path}", "experiment=cartpole", "evaluation.validations=4")
     )

@@ -87,7 +87,9 @@ def evaluate(config: EvaluateConfig) -> None:
         print(results_table(results))
         _write_json(results, output)
         if config.figures is not None:
-            files = pictures.draw_figures(task, actor, results, Path(config.figures).expanduser())
+            files = pictures.draw_figures(
+                task, actor, results, Path(config.figures).expanduser(), tradeoff=True
+            )
             print(printable(f"Pictures: {', '.join(map(str, files.values())) or 'none'}"))
 
 

@@ -21,6 +21,7 @@ def n_step_transitions(
     reward_key: NestedKey = "reward",
     done_key: NestedKey = "done",
     cut_key: NestedKey | None = None,
+    keep_first: bool = False,
 ) -> TensorDictBase:
     """Gives each step of ``batch`` ``[..., T]`` the ``"next"`` entries of up to ``n`` steps later.
 
@@ -31,6 +32,7 @@ def n_step_transitions(
     Args:
         cut_key: a flag ``[..., T]``, such as ``"explored"``; windows also stop before those steps.
             Otherwise an action is blamed for the random actions that followed it.
+        keep_first: keep each step's own ``"next"`` entries too, as ``"one_step"``.
 
     Example:
         >>> ends = torch.tensor([[False], [False], [True]])
@@ -59,9 +61,8 @@ def n_step_transitions(
     steps = (last - first + 1).view(batch.shape)
     after = after.reshape(-1)[last].reshape(batch.shape)
     after.set(reward_key, total.view_as(after[reward_key]))
-    return (
-        batch.copy().set("next", after).update({"steps_to_next_obs": steps, "gamma": gamma**steps})
-    )
+    result = batch.copy().set("one_step", batch.get("next")) if keep_first else batch.copy()
+    return result.set("next", after).update({"steps_to_next_obs": steps, "gamma": gamma**steps})
 
 
 class NStep:
@@ -73,10 +74,10 @@ class NStep:
 
     Args:
         gamma: the discount; the losses refuse one that differs from theirs.
-        keys: ``reward_key``, ``done_key`` and ``cut_key`` of :func:`n_step_transitions`.
+        keys: the other arguments of :func:`n_step_transitions`.
     """
 
-    def __init__(self, n: int, gamma: float, **keys: NestedKey) -> None:
+    def __init__(self, n: int, gamma: float, **keys: Any) -> None:
         within(1, MAX_STEPS, n_step=n)
         within(0, 1, gamma=gamma)
         self.n, self.gamma, self.keys = n, gamma, keys

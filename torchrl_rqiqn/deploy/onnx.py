@@ -47,7 +47,7 @@ class DeployedPolicy(nn.Module):
         super().__init__()
         self.actor, self.interface = copy.deepcopy(actor).cpu().eval(), interface
         self.inputs, self.level = dict(interface.inputs), 1.0
-        if isinstance(self.actor, QuantileActor):
+        if isinstance(self.actor, QuantileActor) and "target" not in self.actor.out_keys:
             risk = self.actor.risk
             if isinstance(risk, CVaR):
                 self.level, risk = risk.level, Mean()
@@ -135,7 +135,7 @@ def _interface(actor: TensorDictModuleBase, env: Any) -> Interface:
     if isinstance(env, GymBatch):
         return GymInterface(env)
     if not isinstance(env, EnvBase | TensorDictBase):
-        return env.interface()
+        return env.exported_interface()
     state = env.fake_tensordict() if isinstance(env, EnvBase) else env
     keys = [*actor.in_keys, getattr(actor, "action_mask_key", "action_mask")]
     return Interface(state.select(*keys, strict=False).reshape(-1)[[0, 0]].cpu())

@@ -19,21 +19,34 @@ from torchrl_rqiqn.tasks import Split, Task
 
 from .calibration import CALIBRATION_KEYS, calibration
 from .infos import InfoMeans, pop_final_infos
+from .tail import tail_figures
 
 
-def measure(task: Task, actor: TensorDictModuleBase, split: Split, episodes: int) -> dict[str, Any]:
-    """Each metric's mean over a split's episodes; ``None`` where it applies to none of them."""
+def measure(
+    task: Task, actor: TensorDictModuleBase, split: Split, episodes: int, level: float | None = None
+) -> dict[str, Any]:
+    """The tail, and each metric's mean over a split's episodes: ``None`` if it applies to none."""
     metrics = partial(task.episode_metrics, split=split)
     with own_randomness(derive_seed(split)):
-        return _means(task.batches(split, episodes), actor, episodes, metrics, task.outcomes)
+        level, batches = (
+            level or task.config.objective.level_of(actor),
+            task.batches(split, episodes),
+        )
+        return _means(batches, actor, episodes, metrics, task.outcomes, [level] if level else [])
 
 
 def evaluate_actor(task: Task, actor: TensorDictModuleBase) -> dict[str, Any]:
-    """Everything that a run reports: test metrics and, for a distribution, its calibration."""
+    """Everything that a run reports: test metrics and, for a distribution, its calibration.
+
+    Under a risk measure, ``"neutral"`` has the risk-neutral figures of the same episodes.
+    """
     results = measure(task, actor, Split.TEST, task.test_episodes()) | task.agent_metrics(actor)
     episodes = task.config.evaluation.calibration_episodes
     if isinstance(actor, QuantileActor) and episodes:
         results |= calibration(task, actor, episodes)
+    if not (objective := task.config.objective).is_neutral(actor):
+        neutral, level = objective.at_level(task, actor, 1), objective.level_of(actor)
+        results["neutral"] = measure(task, neutral, Split.TEST, task.test_episodes(), level)
     return results
 
 
@@ -59,6 +72,7 @@ def _means(
     episodes: int,
     metrics: Callable[[TensorDictBase], dict[str, Tensor]],
     outcomes: Sequence[str] = (),
+    levels: Sequence[float] = (),
 ) -> dict[str, Any]:
     columns, infos = defaultdict(list), InfoMeans()
     for env in envs:
@@ -67,5 +81,5 @@ def _means(
         infos.add(pop_final_infos(env))
     means = {name: torch.cat(parts).nanmean() for name, parts in columns.items()}
     figures = {name: None if mean.isnan() else float(mean) for name, mean in means.items()}
-    figures = {"episodes": episodes, **figures}
-    return figures | infos.means(taken=[*figures, *CALIBRATION_KEYS])
+    figures = {"episodes": episodes, **figures} | tail_figures(torch.cat(columns["return"]), levels)
+    return figures | infos.means(taken=[*figures, *CALIBRATION_KEYS, "neutral"])

@@ -89,6 +89,10 @@ class QuantileModule(TensorDictModuleBase):
         entries = [tensordict[key].reshape(*tensordict.batch_size, -1) for key in self.risk.in_keys]
         return self.risk(tau, *entries)
 
+    def rule_for(self, asked: Any) -> Any:
+        """The target rule that a loss must use for this module, when it is ``asked`` for one."""
+        return asked
+
     def taken(self, quantiles: Tensor, action: Tensor) -> Tensor:
         """The quantiles ``[..., T]`` of the action that was taken."""
         raise NotImplementedError

@@ -57,7 +57,7 @@ class QuantileTDEstimator(ValueEstimatorBase):
         device: torch.device | None = None,
     ) -> None:
         within(0, 1, gamma=float(gamma))
-        rule = rule or Greedy()
+        rule = value_network.rule_for(rule or Greedy())
         if isinstance(rule, Greedy) and not isinstance(value_network, QuantileActor):
             raise ValueError("a critic has no greedy action: pass the rule ActorAction(policy)")
         super().__init__(value_network=value_network, device=device)

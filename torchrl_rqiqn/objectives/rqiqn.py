@@ -136,7 +136,7 @@ class RQIQNLoss(DistributionalLoss):
 
     @target_rule.setter
     def target_rule(self, rule: TargetRule) -> None:
-        self.value_estimator.rule = rule
+        self.value_estimator.rule = self.value_network.rule_for(rule)
 
     @property
     def target_fractions(self) -> FractionSampler:
@@ -184,15 +184,17 @@ class RQIQNLoss(DistributionalLoss):
         if not torch.compiler.is_compiling():
             self._warn_if_never_advanced()
         network, action = self.value_network, tensordict[self.tensor_keys.action]
-        state = tensordict
+        state, rules_loss = self.target_rule.prepare(self, tensordict)
         if self.tensor_keys.action != network.action_key:
-            state = tensordict.copy().set(network.action_key, action)
+            state = state.copy().set(network.action_key, action)
         tau, quantiles, others = self.predict(state)
         prediction = network.taken(quantiles, action)
-        target = self.value_estimator.value_estimate(tensordict, self._target_params)
+        target = self.value_estimator.value_estimate(state, self._target_params)
         correction = self._correction(tau, prediction)
         losses = quantile_regression_loss(prediction, target, tau, self.kappa, correction)
         self._write_priority(tensordict, losses)
+        if rules_loss is not None:
+            losses = losses + rules_loss
         if self.conservative:
             values = mask_values(quantiles.mean(-2), network.mask(tensordict))
             index = network.codec.decode(action, tensordict.batch_size)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from tensordict import NestedKey, TensorDictBase
@@ -18,7 +19,11 @@ TargetNetwork = Callable[[TensorDictBase, Tensor], Tensor]
 
 
 class TargetRule:
-    """Subclass this for targets of your own. Both methods run without gradients."""
+    """Subclass this for targets of your own. Only ``prepare`` runs with gradients."""
+
+    def prepare(self, loss: Any, batch: TensorDictBase) -> tuple[TensorDictBase, Tensor | None]:
+        """The batch as the loss should see it, and any loss ``[...]`` of the rule's own to add."""
+        return batch, None
 
     def next_quantiles(
         self, online: QuantileModule, target: TargetNetwork, state: TensorDictBase, tau: Tensor

@@ -13,7 +13,7 @@ from .statistics import mean_interval
 from .tables import printable
 
 _EMULATOR_FRAMES = 4
-_GROUPS_IN_A_PANEL = 8
+_GROUPS_IN_A_PANEL, _GROUPS_WITH_BANDS = 8, 4
 
 
 def plot_coverage(coverage: Mapping[str, float], error: float) -> Figure:
@@ -28,10 +28,35 @@ def plot_coverage(coverage: Mapping[str, float], error: float) -> Figure:
     return figure
 
 
+def plot_returns(returns: Mapping[str, Sequence[float]]) -> Figure:
+    """Each policy's distribution of returns, on a log scale that opens up the worst episodes."""
+    figure = Figure(figsize=(5.5, 4), layout="constrained")
+    axes = figure.add_subplot(xlabel="return", ylabel="share of episodes at or below it")
+    for (label, values), style in zip(returns.items(), ("-", "--"), strict=False):
+        axes.ecdf(values, label=label, linestyle=style)
+    axes.set(yscale="log", ylim=(0.5 / len(values), 1.1))
+    axes.grid(alpha=0.3)
+    _plain_legend(axes)
+    return figure
+
+
+def plot_tradeoff(points: Mapping[str, tuple[float, float]], level: str) -> Figure:
+    """The mean and the CVaR at ``level`` of one agent's weights, acting at several levels."""
+    figure = Figure(figsize=(5.5, 4), layout="constrained")
+    axes = figure.add_subplot(xlabel="mean return", ylabel=f"CVaR {level} of the return")
+    axes.plot(*zip(*points.values(), strict=True), color="lightgrey")
+    for (label, point), marker in zip(points.items(), "osD^vP", strict=False):
+        axes.scatter(*point, label=label, marker=marker, zorder=3)
+    axes.legend(title="level", fontsize=8)
+    axes.margins(0.15)
+    axes.set_title("Acting at each level", fontsize=10)
+    return figure
+
+
 def plot_curves(
     groups: Sequence[Group], baseline: Mapping[str, Mapping[str, np.ndarray]]
 ) -> Figure:
-    """Each group's mean training score, with its 95% interval across seeds; a few to a panel."""
+    """Each group's mean training score, a few to a panel, with its 95% interval if there is room."""
     by_task: dict[str, list[Group]] = {}
     for group in groups:
         by_task.setdefault(group.runs[0].task, []).append(group)
@@ -45,7 +70,7 @@ def plot_curves(
         own = by_task[task][start : start + _GROUPS_IN_A_PANEL]
         first = own[0].runs[0]
         unit = _EMULATOR_FRAMES / 1e6 if first.game else 1
-        end = max(_draw_group(axes, group, unit) for group in own)
+        end = max(_draw_group(axes, group, unit, len(own) <= _GROUPS_WITH_BANDS) for group in own)
         for agent, points in baseline.get(game_key(first.game or ""), {}).items():
             shown = points[: max(np.searchsorted(points[:, 0], end) + 1, 10)]
             frames, mean, deviation = shown.T
@@ -63,7 +88,7 @@ def plot_curves(
     return figure
 
 
-def _draw_group(axes: Axes, group: Group, unit: float) -> float:
+def _draw_group(axes: Axes, group: Group, unit: float, band: bool) -> float:
     curves = [run.curve for run in group.runs if len(run.curve)]
     if not curves:
         return 0.0
@@ -71,7 +96,7 @@ def _draw_group(axes: Axes, group: Group, unit: float) -> float:
     values = np.array([np.interp(frames, *curve.T) for curve in curves])
     label = f"{printable(group.label)} (n={len(curves)})"
     (line,) = axes.plot(frames * unit, values.mean(0), label=label, zorder=3)
-    if len(curves) > 1:
+    if band and len(curves) > 1:
         # With two or three seeds the interval can dwarf the curves, so it does not set the axis.
         axes.update_datalim([(frames[0] * unit, values.min()), (frames[0] * unit, values.max())])
         limits = axes.dataLim.frozen()

@@ -12,26 +12,54 @@ from torchrl_rqiqn._files import write_atomically
 from torchrl_rqiqn._flipbook import Flipbook
 from torchrl_rqiqn._seeding import own_randomness
 from torchrl_rqiqn.evaluation.calibration import COVERAGE_TAU, PredictingPolicy
+from torchrl_rqiqn.evaluation.metrics import measure
+from torchrl_rqiqn.evaluation.tail import level_key
 from torchrl_rqiqn.modules import QuantileActor
-from torchrl_rqiqn.tasks import Task
+from torchrl_rqiqn.tasks import Split, Task
 
-from .figures import plot_coverage
+from .figures import plot_coverage, plot_returns, plot_tradeoff
 from .files import save_figure
 
 MAX_VIDEO_STEPS = 1000
+_TRADEOFF_LEVELS = (0.1, 0.25, 0.5, 0.75, 1)
 
 
 def draw_figures(
-    task: Task, actor: TensorDictModuleBase, results: dict[str, Any], folder: Path
+    task: Task,
+    actor: TensorDictModuleBase,
+    results: dict[str, Any],
+    folder: Path,
+    tradeoff: bool = False,
 ) -> dict[str, Path]:
-    """Saves the task's own picture and the coverage curve, where they exist, as PNG files."""
-    figures = {}
+    """Saves the returns, the task's own picture and the coverage curve, where they exist, as PNGs.
+
+    Args:
+        tradeoff: also play the test episodes at several levels, and draw the mean against the tail.
+    """
+    returns = {"this policy": results["returns"]}
+    returns |= {"risk-neutral": results["neutral"]["returns"]} if "neutral" in results else {}
+    figures = {"returns": plot_returns(returns)}
+    known = [level for level, value in results["cvar"].items() if value is not None]
+    if tradeoff and known and isinstance(actor, QuantileActor):
+        figures["tradeoff"] = _tradeoff(task, actor, known)
     with own_randomness(0):
         if (picture := task.picture(actor)) is not None:
             figures[task.picture_name] = picture
     if "coverage" in results:
         figures["calibration"] = plot_coverage(results["coverage"], results["calibration_error"])
     return {name: save_figure(figure, folder / f"{name}.png") for name, figure in figures.items()}
+
+
+def _tradeoff(task: Task, actor: TensorDictModuleBase, known: list[str]) -> Figure:
+    objective = task.config.objective
+    own = objective.level_of(actor)
+    shown = level_key(own) if own and level_key(own) in known else known[0]
+    points = {}
+    for level in sorted({*_TRADEOFF_LEVELS, own or 1}):
+        policy = objective.at_level(task, actor, level)
+        results = measure(task, policy, Split.TEST, task.test_episodes(), float(shown))
+        points[f"{level:g}" if level < 1 else "neutral"] = results["return"], results["cvar"][shown]
+    return plot_tradeoff(points, shown)
 
 
 def save_video(task: Task, actor: TensorDictModuleBase, path: Path) -> None:

@@ -18,7 +18,7 @@ from .atari import game_key, read_baseline
 from .comparison import Result, atari_table, group_runs, statistics_tables
 from .figures import plot_curves
 from .files import save_figure, save_markdown
-from .tables import as_text, printable
+from .tables import as_text, numbers_of, printable
 
 _MOST_GROUPS_IN_FULL = 6
 _NO_BEARING = (
@@ -108,5 +108,11 @@ def _result(folder: RunFolder, summary: dict[str, Any]) -> Result:
     score, task = config.env.score, config.env.label
     curve = read_curve(folder, f"episodes/{score}")
     return Result(
-        str(folder.path), config.seed, settings, summary["evaluation"], curve, score, task
+        str(folder.path),
+        config.seed,
+        settings,
+        numbers_of(summary["evaluation"]),
+        curve,
+        score,
+        task,
     )

@@ -46,10 +46,32 @@ def number(name: str, value: float | None) -> str:
     return f"{value:,.2f}" if abs(value) >= 10 else f"{value:.3f}"
 
 
+def numbers_of(results: Mapping[str, Any]) -> dict[str, Any]:
+    """An evaluation's single figures. The tail's are named as ``cvar_0.05``, where it has them."""
+    plain = {name: x for name, x in results.items() if not isinstance(x, dict | list)}
+    return plain | {
+        f"{name}_{level}": results[name][level]
+        for level in results.get("cvar", {})
+        for name in ("var", "cvar")
+        if results[name][level] is not None
+    }
+
+
 def results_table(results: Mapping[str, Any]) -> str:
-    """One evaluation's figures; the coverage curve is left to its picture."""
-    rows = [[as_text(name), number(name, x)] for name, x in results.items() if name != "coverage"]
-    return table(["metric", "value"], rows)
+    """One evaluation's figures, beside the risk-neutral ones if it has them."""
+    columns = {"value": results} | (
+        {"risk-neutral": results["neutral"]} if "neutral" in results else {}
+    )
+
+    def cell(name: str, column: Mapping[str, Any]) -> str:
+        if name not in (figures := numbers_of(column)):
+            return ""
+        ends = column.get("cvar_interval", {}).get(name.removeprefix("cvar_"))
+        interval = f" ({' to '.join(number(name, end) for end in ends)})" if ends else ""
+        return number(name, figures[name]) + interval
+
+    rows = [[as_text(n), *(cell(n, one) for one in columns.values())] for n in numbers_of(results)]
+    return table(["metric", *columns], rows)
 
 
 def shift_tables(

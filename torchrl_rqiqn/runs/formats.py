@@ -12,6 +12,7 @@ def migrated_config(values: dict[str, Any], version: int) -> dict[str, Any]:
     env, agent, network = (values.get(key) for key in ("env", "agent", "network"))
     if version > 1 or not (isinstance(env, dict) and isinstance(agent, dict)):
         return values
+    values["objective"] = {"name": "mean"}
     if env.get("family") in ("gym", "chain"):
         env |= {"seed_bits": 63, "convolve_stacks": False}
     # Format 1 did not say what it had measured, but those values stand in fixed ratios.

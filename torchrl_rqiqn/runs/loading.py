@@ -49,10 +49,10 @@ def load_run(
         task = make_task(config, factory, encoder)
         if env_changes:
             task.trained_settings = folder.read_config().env
-        actor = config.agent.actor(task, evaluation=True)
+        actor = config.objective.actor(task, evaluation=True)
     target = "the changed task" if env_changes else "its config.yaml"
     load_weights(actor, weights["actor"], f"the weights in {folder.path} do not fit {target}")
-    return task, actor.eval()
+    return task, config.objective.loaded(task, actor).eval()
 
 
 def load_weights(actor: TensorDictModuleBase, weights: Mapping[str, Any], misfit: str) -> None:

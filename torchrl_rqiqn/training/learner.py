@@ -10,6 +10,7 @@ from tensordict import NestedKey, TensorDict, TensorDictBase
 from tensordict.nn import TensorDictModuleBase
 from torch import Tensor
 from torchrl.data import TensorDictReplayBuffer
+from torchrl.envs import Compose
 from torchrl.objectives import HardUpdate
 
 from torchrl_rqiqn._compiled import Compiled
@@ -46,7 +47,9 @@ class Learner:
         self.step = Compiled(self._step, changed, graphs) if compiled else self._step
         self._sampled_keys: list[NestedKey] = []
         cut = {"cut_key": "explored"} if config.agent.cut_at_exploration else {}
-        self.n_step = NStep(config.agent.n_step, config.agent.gamma, **cut)
+        self.n_step = NStep(
+            config.agent.n_step, config.agent.gamma, keep_first=config.objective.relabels, **cut
+        )
         self.replay = self._make_replay(task)
         self._learning_reward = task.learning_reward()
         state: list[NestedKey] = [*actor.in_keys, "action_mask"]
@@ -68,9 +71,9 @@ class Learner:
         if settings.prioritized:
             sampler = PrioritySampler(capacity, settings.alpha, settings.beta)
         storage = task.storage(capacity, directory, self.device)
-        return TensorDictReplayBuffer(
-            storage=storage, sampler=sampler, transform=task.replay_transform()
-        )
+        parts = [*self.config.objective.replay_transforms(task), task.replay_transform()]
+        transform = Compose(*(part for part in parts if part is not None))
+        return TensorDictReplayBuffer(storage=storage, sampler=sampler, transform=transform)
 
     def remember(self, batch: TensorDictBase, at_most: int | None = None) -> None:
         """Stores a collector's batch ``[envs, T]``."""

@@ -1,5 +1,6 @@
 """The training loop, for every agent and task."""
 
+import copy
 import math
 import shlex
 import sys
@@ -15,11 +16,12 @@ from tqdm import tqdm
 
 from torchrl_rqiqn._seeding import host_random_state, seed_everything, set_host_random_state
 from torchrl_rqiqn.data.episodes import check_finite
-from torchrl_rqiqn.evaluation.metrics import evaluate_actor, measure
+from torchrl_rqiqn.evaluation.metrics import evaluate_actor
 from torchrl_rqiqn.reports.pictures import draw_figures
+from torchrl_rqiqn.reports.tables import numbers_of
 from torchrl_rqiqn.runs.folder import RunFolder
 from torchrl_rqiqn.runs.loading import load_weights
-from torchrl_rqiqn.tasks import Split, Task
+from torchrl_rqiqn.tasks import Task
 
 from .collection import make_collector
 from .learner import Learner
@@ -44,15 +46,19 @@ class Run:
         self.device = pick_device(config.device)
         check_fits(config, task)
         # Evaluation has its own copy on the CPU, so it touches nothing that training uses.
-        self.evaluation_actor = config.agent.actor(task, evaluation=True).eval()
+        self.evaluation_actor = config.objective.actor(task, evaluation=True).eval()
         seed_everything(task.run_seed())
-        self.actor = config.agent.actor(task)
+        self.actor = config.objective.actor(task)
         task.fit_encoder(self.actor)
         self.actor.to(self.device)
         compiled = should_compile(task, self.device)
         self.learner = Learner(config, task, self.actor, self.device, compiled)
         self.explorer = config.agent.explorer(config, task.action_spec)
-        kept = self.explorer.out_keys
+        # What the actor both reads and writes, it has set for the environment and the replay.
+        kept = [
+            *self.explorer.out_keys,
+            *(k for k in self.actor.out_keys if k in self.actor.in_keys),
+        ]
         policy = TensorDictSequential(self.actor, self.explorer, selected_out_keys=kept)
         self.collector = make_collector(task, policy.to(self.device), self.device, compiled)
         self.statistics = EpisodeStatistics(config.env.num_envs, task.outcomes)
@@ -152,6 +158,8 @@ class Run:
         values["speed/frames_per_second"] = (self.frames - frames) / (self.seconds - seconds)
         values["train/epsilon"] = float(self.explorer.epsilon)
         values |= self.learner.diagnostics(batch[:256, -1])
+        refreshed = self.config.objective.refresh(self.task, self.actor)
+        values |= {f"train/{name}": value for name, value in refreshed.items()}
         if (score := values.get(f"episodes/{self.config.env.score}")) is not None:
             bar.set_postfix({self.config.env.score: f"{score:.3g}"}, refresh=False)
         return self.logger.scalars(values, self.frames)
@@ -173,13 +181,13 @@ class Run:
 
     def _validate(self) -> dict[str, float]:
         results = self._keep_if_best(self._weights(), self.frames)
-        return self.logger.scalars(results, self.frames, "validation/")
+        self.actor.load_state_dict(self.evaluation_actor.state_dict())  # validation may tune it
+        return self.logger.scalars(numbers_of(results), self.frames, "validation/")
 
     def _keep_if_best(self, weights: Weights, frames: int) -> dict[str, Any]:
-        episodes = self.config.evaluation.validation_episodes
-        results = measure(self.task, self._evaluated(weights), Split.VALIDATION, episodes)
-        score = [results[self.config.env.score], results["return"]]
+        results, score = self.config.objective.validate(self.task, self._evaluated(weights))
         if self.best is None or score >= self.best["score"]:
+            weights = copy.deepcopy(dict(self.evaluation_actor.state_dict()))
             self.best = {"score": score, "frames": frames, "actor": weights}
             self.folder.save_weights("best", weights, frames)
         return results
@@ -189,9 +197,9 @@ class Run:
         self.folder.save_weights("last", reported["actor"], self.frames)
         if self.config.evaluation.weights == "best" and self.best is not None:
             reported = self.best
-        actor = self._evaluated(reported["actor"])
+        actor = self.config.objective.loaded(self.task, self._evaluated(reported["actor"]))
         results = evaluate_actor(self.task, actor)
-        self.logger.scalars(results, self.frames, "evaluation/")
+        self.logger.scalars(numbers_of(results), self.frames, "evaluation/")
         for name, file in draw_figures(self.task, actor, results, self.folder.figures).items():
             self.logger.picture(name, file, self.frames)
         self.logger.writer.flush()

@@ -62,6 +62,8 @@ class Task(ABC):
     """The most frames that one logged point may cover."""
     compiles_on_cpu = True
     """Whether compiling makes training faster there."""
+    return_discount = 1.0
+    """Of the return that is reported, and whose tail counts."""
     saves_env = True
     """Whether the base environment has ``get_extra_state``, from which a run can resume."""
 
@@ -109,7 +111,9 @@ class Task(ABC):
     ) -> EnvBase:
         """The split's environment, with its transforms."""
         base = self.base_env(split, episodes, device)
-        transforms = self.transforms(base, split, shiftable)
+        transforms = self.transforms(base, split, shiftable) + self.config.objective.transforms(
+            self
+        )
         return TransformedEnv(base, Compose(*transforms)) if transforms else base
 
     @contextmanager
@@ -150,7 +154,18 @@ class Task(ABC):
     @cached_property
     def _specs(self) -> tuple[Composite, TensorSpec]:
         with own_randomness(0), self.opened(Split.CALIBRATION, range(1)) as env:
-            return env.observation_spec_unbatched, env.action_spec_unbatched
+            observations = env.observation_spec_unbatched.clone()
+            for transform in self.config.objective.transforms(self):
+                for key in transform.transform_observation_spec(Composite()):
+                    del observations[key]  # the task's encoder does not read these
+            return observations, env.action_spec_unbatched
+
+    @cached_property
+    def first_states(self) -> TensorDictBase:
+        """``[B]``: where some training episodes begin."""
+        count = min(self.most_episodes(Split.VALIDATION), 16)
+        with own_randomness(0), self.opened(Split.CALIBRATION, range(count)) as env:
+            return env.reset()
 
     @property
     def action_spec(self) -> TensorSpec:
@@ -254,7 +269,9 @@ class Task(ABC):
     def transition_bytes(self) -> int:
         observations = self.observation_spec.zero().values(include_nested=True, leaves_only=True)
         masks = self.has_masks * self.action_spec.n
-        return 2 * (sum(entry.nbytes for entry in observations) + masks) + 64
+        return (2 + self.config.objective.relabels) * (
+            sum(entry.nbytes for entry in observations) + masks
+        ) + 64
 
     def storage(self, capacity: int, directory: str | None, device: torch.device) -> Storage:
         if directory is not None:
@@ -282,6 +299,9 @@ class Task(ABC):
     ) -> Film:
         """Plays the first test episode, with ``record``, to be drawn on ``axes``."""
         raise ValueError(f"{self.settings.label} cannot be drawn, so it has no video")
+
+    def exported_interface(self) -> Interface:
+        return self.config.objective.interface(self)
 
     def interface(self) -> Interface:
         """What an exported policy takes and gives."""

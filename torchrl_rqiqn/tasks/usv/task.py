@@ -34,7 +34,6 @@ from torchrl_rqiqn.tasks.base.task import Film, Parameter, Task, transform_param
 
 from .interface import BoatInterface
 
-REPORTED_DISCOUNT = 0.99
 TABLE_1_EPISODES = 500
 _benchmark_scenes = lru_cache(1)(benchmark_scenes)  # a study evaluates many runs on them
 _AS_TRAINED = (Split.TRAINING, Split.CALIBRATION)
@@ -56,6 +55,7 @@ class PaperEncoder(nn.Module):
 
 class USVTask(Task):
     outcomes = OUTCOMES
+    return_discount = 0.99
 
     def __init__(self, config: TrainConfig, *factories: Any) -> None:
         super().__init__(config, *factories)
@@ -161,7 +161,7 @@ class USVTask(Task):
         if self.settings.physics.boundary:
             metrics["left_map"] = terminated & ~success & ~metrics["collision"]
         rewards = steps["next", "reward"].squeeze(-1)
-        metrics["return"] = returns_to_go(rewards, REPORTED_DISCOUNT)[:, 0]
+        metrics["return"] = returns_to_go(rewards, self.return_discount)[:, 0]
         throttle, rudder = controls(steps["action"])
         seconds = alive.sum(1).double() * self.substeps(split) * self.settings.physics.dt
         energy = ((throttle.abs() + rudder.abs()) * alive).sum(1).double()

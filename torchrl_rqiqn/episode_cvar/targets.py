@@ -1,0 +1,20 @@
+"""The remaining target's arithmetic. ``scale`` is the usual size of a return."""
+
+import torch
+from torch import Tensor
+
+NEUTRAL = 64.0
+"""In scales, the highest target. It never falls, so its agent maximises the mean."""
+
+
+def next_target(target: Tensor, reward: Tensor, discount: float, scale: float) -> Tensor:
+    limit = NEUTRAL * scale
+    return torch.where(target < limit, ((target - reward) / discount).clamp(-limit, limit), limit)
+
+
+def targets_around(centre: Tensor, scale: float) -> Tensor:
+    """Random targets, from 1 / 128 of a scale to eight away, mostly near; and some neutral."""
+    size, side, neutral = torch.rand(3, *centre.shape, device=centre.device)
+    near = centre + scale * 2 ** (10 * size**1.5 - 7) * (side - 0.5).sign()
+    limit = NEUTRAL * scale
+    return near.clamp(-limit, limit).masked_fill(neutral < 0.1, limit)
