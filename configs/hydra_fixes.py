@@ -49,6 +49,8 @@ def apply() -> None:
     def find_package(text: str) -> Any:
         """Hydra misses a "# @package" line behind a comment, "---" or a byte order mark."""
         top = re.match(r"\ufeff?(?:\s*(?:#.*|---))*", text)
-        return read_header("\n".join(re.findall(r"#\s*@package .*", top[0] if top else "")))
+        return read_header(
+            "\n".join(re.findall(r"(?m)#\s*@package +\S+\s*$", top[0] if top else ""))
+        )
 
     ConfigSource._get_header_dict = staticmethod(find_package)  # type: ignore[method-assign, assignment]

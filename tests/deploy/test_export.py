@@ -4,7 +4,9 @@ import onnxruntime
 import pytest
 import torch
 from gymnasium import spaces
-from torchrl.envs import GymEnv
+from tensordict.nn import TensorDictSequential
+from torchrl.envs import GymEnv, InitTracker
+from torchrl.modules import GRUModule
 
 import torchrl_rqiqn as rq
 from tests.environments import Short, Walk
@@ -158,3 +160,18 @@ def test_any_actor_of_a_users_loop_is_exported_and_left_as_it_was(agent, tmp_pat
     np.testing.assert_allclose(
         quantiles.mean(1), steps["action_value"], atol=0.02 if agent == "c51" else 1e-5
     )
+
+
+def test_a_recurrent_actor_gives_its_state_back(tmp_path):
+    memory = GRUModule(input_size=4, hidden_size=8, in_key="observation", out_key="memory")
+    head = rq.ValueNetwork(torch.nn.Identity(), rq.ImplicitQuantileHead(8, 2), ["memory"])
+    env = GymEnv("CartPole-v1", categorical_action_encoding=True)
+    env = env.append_transform(InitTracker()).append_transform(memory.make_tensordict_primer())
+    actor = rq.QuantileActor(TensorDictSequential(memory, head), env.action_spec)
+    with pytest.warns(UserWarning, match="the file takes 1"):
+        policy = rq.export(rq.CompiledPolicy(actor), tmp_path / "policy.onnx", env)
+    steps = env.rollout(5, actor)[-1:].detach().set("risk_level", torch.ones(1))
+    feed = {name: steps[name].numpy() for name in policy.inputs}
+    _, quantiles, state = onnxruntime.InferenceSession(tmp_path / "policy.onnx").run(None, feed)
+    np.testing.assert_allclose(quantiles, steps["quantiles"], atol=1e-5)
+    np.testing.assert_allclose(state, steps["next", "recurrent_state"], atol=1e-5)

@@ -19,7 +19,7 @@ from torchrl_rqiqn._files import write_atomically
 from torchrl_rqiqn.envs.gym_batch import GymBatch
 from torchrl_rqiqn.functional import CVaR, Mean
 from torchrl_rqiqn.functional.risk import WithCVaR
-from torchrl_rqiqn.modules import QuantileActor
+from torchrl_rqiqn.modules import CompiledPolicy, QuantileActor
 
 from .interfaces import GymInterface, Interface, name_of
 
@@ -76,6 +76,7 @@ class DeployedPolicy(nn.Module):
             "quantiles": acted.get("quantiles", acted["action_value"].unsqueeze(1)),
             **self.interface.next_state(acted.set(key, action)),
             **{name_of(out): acted[out] for out in recurrent},
+            **({"used_target": acted["target"]} if "target" in given else {}),
         }
 
 
@@ -92,6 +93,8 @@ def export(
 ) -> DeployedPolicy:
     """Writes ``actor`` as an ONNX file for any batch size. It needs the ``export`` extra.
 
+    A network whose code fixes the batch size, as TorchRL's recurrent ones do, gets a batch of 1.
+
     Args:
         env: the actor's environment, or a state from it: the file takes the entries that the actor
             reads. For a plain :class:`GymBatch`, or the task that :func:`load_run` gives, the file
@@ -102,25 +105,14 @@ def export(
     """
     if find_spec("onnxscript") is None:
         raise ValueError("export needs its extra: pip install 'torchrl-rqiqn[export]'")
+    actor = actor.policy if isinstance(actor, CompiledPolicy) else actor
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
-    batch = {0: torch.export.Dim("batch")}
-    with (
-        set_exploration_type(ExplorationType.DETERMINISTIC),
-        warnings.catch_warnings(action="ignore"),
-    ):
+    with set_exploration_type(ExplorationType.DETERMINISTIC):
         policy = DeployedPolicy(actor, _interface(actor, env)).eval()
-        program = torch.onnx.export(
-            policy,
-            tuple(policy.inputs.values()),
-            input_names=list(policy.inputs),
-            output_names=policy.outputs,
-            dynamic_shapes=(tuple(batch for _ in policy.inputs),),
-            verbose=False,
-            # The optimiser drops an added 1e-9 as if it were 0, and guarded divisions become NaN.
-            optimize=False,
-        )
-    assert program is not None
-    model = program.model_proto
+        model = _model(policy, any_batch=True)
+        if any(one.type.tensor_type.shape.dim[0].dim_value for one in model.graph.input):
+            warnings.warn("the network fixes its batch size, so the file takes 1", stacklevel=2)
+            model = _model(policy, any_batch=False)
     # The exporter notes each node's source file, and those are paths of this machine.
     for node in [*model.graph.node, *(one for part in model.functions for one in part.node)]:
         del node.metadata_props[:]
@@ -129,6 +121,23 @@ def export(
     with write_atomically(Path(path)) as file:
         file.write(model.SerializeToString())
     return policy
+
+
+def _model(policy: DeployedPolicy, any_batch: bool) -> Any:
+    batch = {0: torch.export.Dim("batch")}
+    with warnings.catch_warnings(action="ignore"):
+        program = torch.onnx.export(
+            policy,
+            tuple(one if any_batch else one[:1] for one in policy.inputs.values()),
+            input_names=list(policy.inputs),
+            output_names=policy.outputs,
+            dynamic_shapes=(tuple(batch for _ in policy.inputs),) if any_batch else None,
+            verbose=False,
+            # The optimiser drops an added 1e-9 as if it were 0, and guarded divisions become NaN.
+            optimize=False,
+        )
+    assert program is not None
+    return program.model_proto
 
 
 def _interface(actor: TensorDictModuleBase, env: Any) -> Interface:

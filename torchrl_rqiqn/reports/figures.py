@@ -56,7 +56,7 @@ def plot_tradeoff(points: Mapping[str, tuple[float, float]], level: str) -> Figu
 def plot_curves(
     groups: Sequence[Group], baseline: Mapping[str, Mapping[str, np.ndarray]]
 ) -> Figure:
-    """Each group's mean training score, a few to a panel, with its 95% interval if there is room."""
+    """Each group's mean training score, a few to a panel, with its 95% interval where it fits."""
     by_task: dict[str, list[Group]] = {}
     for group in groups:
         by_task.setdefault(group.runs[0].task, []).append(group)

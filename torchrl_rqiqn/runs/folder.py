@@ -158,6 +158,7 @@ class RunFolder:
             left_out = shutil.ignore_patterns(self.earlier.name, self.events.name, ".*", "replay-*")
             shutil.copytree(self.path, partial, symlinks=True, ignore=left_out)
             partial.rename(kept)
+            shutil.rmtree(self.figures, ignore_errors=True)  # they show the earlier weights
 
 
 def _unmapped(state: dict[str, Any]) -> dict[str, Any]:
