@@ -122,7 +122,7 @@ def test_training_on_never_loses_the_best_weights(tmp_path, monkeypatch):
     run = RunFolder(tiny_run(tmp_path, "experiment=cartpole"))
     best, scores = run.load_weights("best"), iter([9, 1, 1])
     monkeypatch.setattr(
-        "torchrl_rqiqn.evaluation.metrics.measure", lambda *_: {"return": next(scores)}
+        "torchrl_rqiqn.criteria.mean.Settings.validate", lambda *_: ({}, [next(scores)])
     )
     assert rq.resume(tmp_path, total_frames=800)["weights_from_frame"] == best["frames"]
     torch.testing.assert_close(run.load_weights("best"), best, rtol=0, atol=0)

@@ -66,7 +66,7 @@ def test_validation_leaves_training_as_it_was(tmp_path):
 def test_the_best_weights_are_reported(tmp_path, monkeypatch):
     scores = iter([1, 5, 2, 0])
     monkeypatch.setattr(
-        "torchrl_rqiqn.evaluation.metrics.measure", lambda *_: {"return": next(scores)}
+        "torchrl_rqiqn.criteria.mean.Settings.validate", lambda *_: ({}, [next(scores)])
     )
     summary = rq.train(
         tiny(f"run_dir={tmp_path}", "experiment=cartpole", "evaluation.validations=4")
