@@ -61,7 +61,7 @@ class GymBatch(EnvBase):
         self._masked = late_masks or self.mask_example is not None
         entries = {leaf.key: leaf.spec for leaf in self.leaves}
         if self._masked:
-            entries["action_mask",] = Categorical(2, (self.actions.count,), dtype=torch.bool)
+            entries["action_mask"] = Categorical(2, (self.actions.count,), dtype=torch.bool)
         self.envs += [make() for _ in range(num_envs - 1)]
         self.observation_spec = Composite(entries).expand(num_envs)
         self.action_spec = Categorical(self.actions.count, (num_envs,))

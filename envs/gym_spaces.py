@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 from gymnasium import spaces
+from tensordict import NestedKey
 from torch import Tensor
 from torchrl.data import Bounded, Categorical, MultiCategorical, TensorSpec
 
@@ -18,8 +19,9 @@ class Leaf:
 
     def __init__(self, space: spaces.Space, path: tuple[Any, ...]) -> None:
         self.space, self.path, self.shape = space, path, space.shape or ()
-        self.key = ("observation", *map(str, path))
-        self.name, self.start = ".".join(self.key), None
+        names = ("observation", *map(str, path))
+        self.key: NestedKey = names if path else names[0]
+        self.name, self.start = ".".join(names), None
         self.spec: TensorSpec
         if isinstance(space, spaces.Discrete):
             self.spec, self.start = Categorical(int(space.n)), torch.tensor(int(space.start))
@@ -37,6 +39,7 @@ class Leaf:
             low, high = (torch.tensor(end.astype(float)).float() for end in (space.low, space.high))
             self.spec = Bounded(low, high, space.shape, dtype=torch.float32)
         self._dtype = torch.empty(0, dtype=self.spec.dtype).numpy().dtype
+        self._lacks_channel = self.spec.ndim > len(self.shape)
 
     def stack(self, observations: Sequence[Any]) -> Tensor:
         """The entry ``[B, ...]`` from whole observations."""
@@ -47,14 +50,16 @@ class Leaf:
             if [n for n in array.shape[1:] if n != 1] != [n for n in self.shape if n != 1]:
                 raise ValueError(f"{self.name} has shape {array.shape[1:]}, not {self.shape}")
             array = array.reshape(len(array), *self.shape)
-        return self.entry(torch.from_numpy(array))
+        return self._finished(torch.from_numpy(array))
 
     def entry(self, given: Tensor) -> Tensor:
         """What a policy reads, from a batch of the space's own values."""
-        entry = given.to(self.spec.dtype)
+        return self._finished(given.to(self.spec.dtype))
+
+    def _finished(self, entry: Tensor) -> Tensor:
         if self.start is not None:
             return entry - self.start
-        return entry if self.spec.ndim == len(self.shape) else entry.unsqueeze(-1)
+        return entry.unsqueeze(-1) if self._lacks_channel else entry
 
 
 def leaves(space: spaces.Space, path: tuple[Any, ...] = ()) -> Iterator[Leaf]:

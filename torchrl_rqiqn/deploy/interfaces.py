@@ -57,5 +57,5 @@ class GymInterface(Interface):
     def read(self, given: dict[str, Tensor]) -> dict[NestedKey, Tensor]:
         entries = {leaf.key: leaf.entry(given[leaf.name]) for leaf in self.leaves}
         if self.mask_names:
-            entries["action_mask",] = self.numbering.allowed([given[n] for n in self.mask_names])
+            entries["action_mask"] = self.numbering.allowed([given[n] for n in self.mask_names])
         return entries

@@ -11,7 +11,6 @@ from torch import Tensor, nn
 
 from .encoders import mlp
 from .exploration import NoisyLinear
-from .modes import without_autocast
 
 
 class ValueHead(nn.Module):
@@ -27,6 +26,7 @@ class ValueHead(nn.Module):
 
     in_keys: tuple[str, ...] = ()
     out_key = "action_value"
+    mixing: Tensor
 
     def __init__(
         self,
@@ -65,14 +65,20 @@ class ValueHead(nn.Module):
         *hidden, last = self.layers
         for layer in hidden:
             values = layer(values)
+        if not torch.is_autocast_enabled(device := values.device.type):
+            return self._output(last(values), features.shape[:-1])
         # In bfloat16, the values of close actions would round to the same number.
-        with without_autocast(values):
-            values = last(values.to(cast(Tensor, last.weight).dtype))
-            values = values.view(*features.shape[:-1], values.shape[-1])
-            if self.outputs > 1:
-                values = values.unflatten(-1, (self.outputs, -1))
-            if self.dueling:
-                return values @ self.mixing
+        with torch.autocast(device, enabled=False):
+            return self._output(
+                last(values.to(cast(Tensor, last.weight).dtype)), features.shape[:-1]
+            )
+
+    def _output(self, values: Tensor, leading: torch.Size) -> Tensor:
+        values = values.view(*leading, values.shape[-1])
+        if self.outputs > 1:
+            values = values.unflatten(-1, (self.outputs, -1))
+        if self.dueling:
+            return values @ self.mixing
         return values if self.scale == 1 else values * self.scale
 
     def forward(self, features: Tensor, *_: Tensor) -> Tensor:
@@ -195,15 +201,15 @@ class ValueNetwork(TensorDictModuleBase):
         return self.encoder(*(x.to(dtype) if x.is_floating_point() else x for x in entries))
 
     def forward(self, tensordict: TensorDictBase) -> TensorDictBase:
-        features = self.features(tensordict)
-        if features.shape[-1] != self.head.in_features:
+        features, head = self.features(tensordict), self.head
+        if features.shape[-1] != head.in_features:
             raise ValueError(
                 f"the encoder gives {features.shape[-1]} features, and the head takes "
-                f"{self.head.in_features}: leave out your network's output layer, and give the "
+                f"{head.in_features}: leave out your network's output layer, and give the "
                 "head the width of the layer before it"
             )
-        values = self.head(features, *(tensordict[key] for key in self.head.in_keys))
-        return tensordict.set(self.head.out_key, values)
+        values = head(features, *(tensordict[key] for key in head.in_keys))
+        return tensordict.set(head.out_key, values)
 
 
 def _unbroadcast(tau: Tensor) -> Tensor:

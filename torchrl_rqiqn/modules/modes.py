@@ -1,11 +1,9 @@
-"""Running a network in evaluation mode for one call, and a layer in full precision."""
+"""Running a network in evaluation mode for one call."""
 
 from collections.abc import Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
-from typing import Any
+from contextlib import contextmanager
 
-import torch
-from torch import Tensor, nn
+from torch import nn
 
 _SAME_IN_BOTH_MODES = (nn.Sequential, nn.ModuleList, nn.Linear, nn.Conv2d, nn.ReLU, nn.LayerNorm)
 
@@ -39,12 +37,3 @@ def evaluation_mode(modules: Iterable[nn.Module]) -> Iterator[None]:
     finally:
         for module in paused:
             module.training = True
-
-
-def without_autocast(like: Tensor) -> AbstractContextManager[Any]:
-    device = like.device.type
-    return (
-        torch.autocast(device, enabled=False)
-        if torch.is_autocast_enabled(device)
-        else nullcontext()
-    )
