@@ -19,6 +19,7 @@ def conditional_value_at_risk(returns: Tensor, level: float) -> float:
     """The mean of the worst ``level`` of the returns; the one on the edge counts in part.
 
     Example:
+        >>> import torch
         >>> conditional_value_at_risk(torch.tensor([8.0, 0.0, 3.0, 9.0]), 0.375)
         1.0
     """
