@@ -1,8 +1,7 @@
-"""Statistics across seeds."""
+"""Statistics across seeds. scipy loads on use, since every command imports the reports."""
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy import stats
 
 
 def interquartile_mean(values: ArrayLike) -> float:
@@ -12,6 +11,8 @@ def interquartile_mean(values: ArrayLike) -> float:
         >>> interquartile_mean([0, 2, 4, 100])
         3.0
     """
+    from scipy import stats
+
     return float(stats.trim_mean(values, 0.25))
 
 
@@ -20,6 +21,8 @@ def mean_interval(values: ArrayLike) -> np.ndarray:
 
     With a handful of seeds, a bootstrap's interval is far too narrow.
     """
+    from scipy import stats
+
     samples = np.asarray(values, float)
     half_width = stats.t.ppf(0.975, len(samples) - 1) * samples.std(0, ddof=1) / len(samples) ** 0.5
     return np.stack([samples.mean(0) - half_width, samples.mean(0) + half_width])
