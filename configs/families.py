@@ -33,9 +33,15 @@ def every_agent_key() -> dict[str, Any]:
     return {key: value for values in each for key, value in values.items()}  # type: ignore[union-attr, misc]
 
 
-def own_agent_values(values: dict[str, Any]) -> dict[str, Any]:
+def agent_family(head: str, continuous: bool) -> Any:
+    """The ``Settings`` class for a head. With continuous actions, one family takes every head."""
+    own = family("agents", head)
+    return family("agents", "continuous") if continuous else own
+
+
+def own_agent_values(values: dict[str, Any], settings: Any) -> dict[str, Any]:
     """``values`` without those for other families. One of their switches that is on is an error."""
-    own = {one.name for one in fields(family("agents", str(values.get("head"))))}
+    own = {one.name for one in fields(settings)}
     for kind in _agent_families():
         for switch in kind.switches():
             on = OmegaConf.select(OmegaConf.create(values), switch)

@@ -21,7 +21,7 @@ class _Parser(argparse.ArgumentParser):
 
 
 def _with_inherited_tuning(repo: Any, *args: Any, **options: Any) -> Any:
-    """Puts ``tuning/EXPERIMENT_AGENT`` and ``_OBJECTIVE`` after each experiment in the chain.
+    """Puts ``tuning/EXPERIMENT_OBJECTIVE``, ``_AGENT`` and ``_ACTIONS`` after each experiment.
 
     A defaults list cannot: inside an experiment, the choice of agent is not known yet.
     """
@@ -29,7 +29,11 @@ def _with_inherited_tuning(repo: Any, *args: Any, **options: Any) -> Any:
     paths = [str(entry.config_path) for entry in result.defaults]
     if "agent_keys" not in paths:  # another application's config
         return result
-    for group in ("agent/", "objective/"):
+    for group in (
+        "actions/",
+        "agent/",
+        "objective/",
+    ):  # each goes before the last, so it yields to it
         # An agent with no tuning of its own takes that of the nearest one that it inherits from.
         choices = [path.removeprefix(group) for path in paths[::-1] if path.startswith(group)]
         for index, entry in reversed(list(enumerate(result.defaults))):

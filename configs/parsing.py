@@ -9,7 +9,7 @@ from hydra.core.global_hydra import GlobalHydra
 from hydra.core.override_parser.types import Quote, QuotedString
 from omegaconf import DictConfig, OmegaConf
 
-from torchrl_rqiqn.configs.families import family, own_agent_values
+from torchrl_rqiqn.configs.families import agent_family, family, own_agent_values
 from torchrl_rqiqn.configs.schema import TrainConfig
 
 Schema = TypeVar("Schema")
@@ -34,8 +34,9 @@ def parse(
             if not isinstance(plain.get(key), dict):
                 raise ValueError(f"{key} must be a section of settings, not {plain.get(key)!r}")
         template.env = OmegaConf.structured(family("tasks", str(plain["env"].get("family"))))
-        plain["agent"] = own_agent_values(plain["agent"])
-        template.agent = OmegaConf.structured(family("agents", plain["agent"]["head"]))
+        agent = agent_family(str(plain["agent"].get("head")), plain["env"].get("continuous", False))
+        plain["agent"] = own_agent_values(plain["agent"], agent)
+        template.agent = OmegaConf.structured(agent)
         template.objective = OmegaConf.structured(
             family("criteria", str(plain["objective"].get("name")))
         )

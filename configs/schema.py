@@ -85,11 +85,13 @@ class ScheduleConfig:
     update_every: int = MISSING
     target_every: int = MISSING
     collect: int = MISSING  # between rounds of updates; at least one step of each environment
+    target_share: float = 1.0  # of the way to the network that the target moves; 1 is a copy
 
     def __post_init__(self) -> None:
         at_least(0, warmup=self.warmup)
         at_least(1, update_every=self.update_every, target_every=self.target_every)
         within(1, 2**20, collect=self.collect)
+        within(1e-6, 1, target_share=self.target_share)
 
 
 @dataclass
@@ -176,11 +178,12 @@ class TrainConfig:
         within(1, 1024, threads=self.threads)
         if self.ray_workers < 0 or self.env.num_envs % max(self.ray_workers, 1):
             raise ValueError(f"ray_workers must be 0 or divide env.num_envs, {self.env.num_envs}")
-        self.agent.check_risk(self.evaluation.risk, self.evaluation.risk_level)
+        self.agent.check(self)
         self.env.check(self)
         self.objective.check(self)
-        if self.replay.capacity < self.frames_per_batch:
-            needed = f"one round of collection, {self.frames_per_batch:,} frames"
+        held = self.env.num_envs * (self.agent.sequence_length - 1)
+        if self.replay.capacity < self.frames_per_batch + held:
+            needed = f"one round of collection, {self.frames_per_batch + held:,} frames"
             raise ValueError(f"replay.capacity must hold at least {needed}")
 
     @property
@@ -191,7 +194,7 @@ class TrainConfig:
         """What is asked of a new run, and not of a stored one that is only opened."""
         for own in (self.agent, self.evaluation):
             check_monotone(own.risk, own.risk_level)
-        held_back = self.env.num_envs * (self.agent.n_step - 1)
+        held_back = self.env.num_envs * (self.agent.n_step + self.agent.sequence_length - 2)
         first_update = max(self.schedule.warmup + self.schedule.update_every, held_back + 1)
         if self.total_frames < first_update:
             raise ValueError(

@@ -5,6 +5,7 @@ defaults:
   - common
   - env: usv
   - agent_keys
+  - actions: discrete
   - agent: rqiqn
   - experiment: usv
   - optional tuning: ${experiment}_${agent}

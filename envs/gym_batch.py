@@ -16,7 +16,9 @@ from torch import Tensor
 from torchrl.data import Categorical, Composite, Unbounded
 from torchrl.envs import EnvBase
 
-from torchrl_rqiqn.envs.gym_spaces import Actions, leaves, mask_parts
+from torchrl_rqiqn.envs.actions import action_codec
+from torchrl_rqiqn.envs.gym_actions import MAX_ACTIONS, actions_of, mask_parts
+from torchrl_rqiqn.envs.gym_spaces import leaves
 
 _ENDINGS = ("terminated", "truncated", "done")
 _KEPT_INFOS = 2**16
@@ -27,15 +29,17 @@ class LateMaskError(ValueError):
 
 
 class GymBatch(EnvBase):
-    """``num_envs`` environments with discrete actions, stepped in turn in this process.
+    """``num_envs`` environments, stepped in turn in this process.
 
-    It reads ``"action"`` (int64 ``[B]``; the combinations of a multi-discrete space are numbered).
+    It reads ``"action"``: int64 ``[B]``, or a box's numbers as float32 ``[B, n]``.
     It writes ``"observation"``, nested where the space is a dict or a tuple, and ``"action_mask"``
     if the info, the observation or a method ``action_masks()`` gives one.
 
     Args:
         late_masks: write masks even though a reset gives none.
         seed_bits: the size of each episode's seed. Many simulators take no more than 31.
+        most_joint_actions: a multi-discrete space's combinations are numbered, up to this many.
+            Beyond that, the action is its parts ``[B, parts]``.
 
     Attributes:
         restored: whether ``load_state_dict`` brought the open episodes back. If not, reset.
@@ -51,10 +55,12 @@ class GymBatch(EnvBase):
         *,
         late_masks: bool = False,
         seed_bits: int = 31,
+        most_joint_actions: int = MAX_ACTIONS,
     ) -> None:
         super().__init__(device="cpu", batch_size=[num_envs])
         self.envs = [first := make()]
-        self.actions = Actions(first.action_space)
+        self.actions = actions_of(first.action_space, most_joint_actions)
+        self._codec = action_codec(self.actions.spec)
         self.leaves = list(leaves(first.observation_space))
         self._asks_for_masks = first.has_wrapper_attr("action_masks")
         self.mask_example = self._given_mask(first, *first.reset(seed=0))
@@ -64,12 +70,12 @@ class GymBatch(EnvBase):
             entries["action_mask"] = Categorical(2, (self.actions.count,), dtype=torch.bool)
         self.envs += [make() for _ in range(num_envs - 1)]
         self.observation_spec = Composite(entries).expand(num_envs)
-        self.action_spec = Categorical(self.actions.count, (num_envs,))
+        self.action_spec = self.actions.spec.expand(num_envs, *self.actions.spec.shape)
         self.reward_spec = Unbounded((num_envs, 1))
         flags = {name: Categorical(2, (num_envs, 1), dtype=torch.bool) for name in _ENDINGS}
         self.done_spec = Composite(flags, shape=[num_envs])
         self._seeds, self._seed_limit = np.random.default_rng(seed), 2**seed_bits
-        self._episodes: list[list[int]] = [[] for _ in self.envs]  # a seed, then the actions
+        self._episodes: list[list[Any]] = [[] for _ in self.envs]  # a seed, then the actions
         self._seen: list[Any] = [None] * num_envs
         self._masks: list[Any] = [None] * num_envs
         self._ended = np.zeros(num_envs, bool)
@@ -96,7 +102,7 @@ class GymBatch(EnvBase):
         self._episodes[row] = [seed]
         self._observe(row, *self.envs[row].reset(seed=seed))
 
-    def _act(self, row: int, action: int) -> tuple[float, bool, bool]:
+    def _act(self, row: int, action: Any) -> tuple[float, bool, bool]:
         seen, reward, terminated, truncated, info = self.envs[row].step(self.actions[action])
         self._episodes[row].append(action)
         terminated, truncated = bool(terminated), bool(truncated)
@@ -130,7 +136,8 @@ class GymBatch(EnvBase):
         allowed = np.ones((len(self.envs), self.actions.count), bool)
         if rows := [row for row, mask in enumerate(self._masks) if mask is not None]:
             allowed[rows] = self._stacked([self._masks[row] for row in rows]).numpy()
-        if not (allowed.any(1) | self._ended).all():
+        parts = np.split(allowed, np.cumsum(self._codec.sizes[:-1], dtype=int), 1)
+        if not all((part.any(1) | self._ended).all() for part in parts):
             raise ValueError("an action_mask allows no action, yet its episode goes on")
         return torch.from_numpy(allowed)
 
@@ -162,7 +169,7 @@ class GymBatch(EnvBase):
         tensordict = super().rand_action(tensordict)
         if self._masked:
             allowed = self._allowed()
-            tensordict.set("action", ((1 + torch.rand(allowed.shape)) * allowed).argmax(-1))
+            tensordict.set("action", self._codec.random(torch.rand(allowed.shape), allowed))
         return tensordict
 
     def pop_final_infos(self) -> list[dict[str, Any]]:
@@ -189,7 +196,8 @@ class GymBatch(EnvBase):
             for action in actions:
                 # An episode that does not repeat from its seed may now end, or forbid the action.
                 mask = self._masks[row]
-                forbidden = mask and not self._stacked([mask])[0, action]
+                columns = mask and self._codec.columns(torch.tensor(action))
+                forbidden = mask and not self._stacked([mask])[0, columns].all()
                 if forbidden or any(self._act(row, action)[1:]):
                     self._final_infos.clear()
                     return

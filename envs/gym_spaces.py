@@ -1,6 +1,5 @@
-"""Gymnasium's observations, actions and masks as tensors, for training and for export alike."""
+"""Gymnasium's observations as tensors, for training and for export alike."""
 
-import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -10,8 +9,6 @@ from gymnasium import spaces
 from tensordict import NestedKey
 from torch import Tensor
 from torchrl.data import Bounded, Categorical, MultiCategorical, TensorSpec
-
-MAX_ACTIONS = 4096
 
 
 class Leaf:
@@ -69,63 +66,3 @@ def leaves(space: spaces.Space, path: tuple[Any, ...] = ()) -> Iterator[Leaf]:
             yield from leaves(child, (*path, name))
     else:
         yield Leaf(space, path)
-
-
-class Actions:
-    """Numbers a discrete space's actions; those of a multi-discrete space are its combinations.
-
-    Attributes:
-        table: ``[count, *space.shape]``: each number's action, as ``step`` takes it.
-    """
-
-    def __init__(self, space: spaces.Space) -> None:
-        self.space = space
-        if isinstance(space, spaces.Discrete):
-            self.sizes = [int(space.n)]
-        elif isinstance(space, spaces.MultiDiscrete | spaces.MultiBinary):
-            self.sizes = np.broadcast_to(getattr(space, "nvec", 2), space.shape).flatten().tolist()
-            if math.prod(self.sizes) > MAX_ACTIONS:
-                raise ValueError(f"{space} has more than {MAX_ACTIONS:,} combinations of actions")
-        else:
-            raise ValueError(
-                f"these agents need discrete actions, and this task has {space}; for continuous "
-                "control use QuantileCritic with a TorchRL actor, as in docs/examples/pendulum.py"
-            )
-        self.count = math.prod(self.sizes)
-        choices = np.stack(np.unravel_index(np.arange(self.count), self.sizes), -1)
-        shaped = choices.reshape(self.count, *(space.shape or ()))
-        self.table = (shaped + getattr(space, "start", 0)).astype(space.dtype)
-        self._choices = torch.from_numpy(choices)
-        self._columns = self._choices + torch.tensor([0, *self.sizes[:-1]]).cumsum(0)
-
-    def __getitem__(self, number: int) -> Any:
-        return int(self.table[number]) if self.table.ndim == 1 else self.table[number].copy()
-
-    def allowed(self, parts: Sequence[Tensor]) -> Tensor:
-        """``[B, count]`` from a mask's arrays, each ``[B, ...]``."""
-        mask = torch.cat([part.unsqueeze(-1).flatten(1) for part in parts], 1)
-        length, choices = mask.shape[1], sum(self.sizes)
-        if length == self.count and len(parts) == 1:
-            if length == choices and len(self.sizes) > 1:
-                raise ValueError(
-                    f"an action_mask of {length} values is ambiguous for {self.space}: "
-                    "give a tuple with one mask for each part"
-                )
-            return mask != 0
-        if length == choices:
-            return (mask != 0)[:, self._columns].all(-1)
-        is_binary = isinstance(self.space, spaces.MultiBinary)
-        if is_binary and length == len(self.sizes) and mask.dtype != torch.bool:
-            # Gymnasium's form: 0 and 1 fix a bit, and 2 leaves it free.
-            return ((mask[:, None] == 2) | (mask[:, None] == self._choices)).all(-1)
-        raise ValueError(
-            f"an action_mask of {length} {str(mask.dtype).removeprefix('torch.')} values does not "
-            f"fit {self.space}: give the mask that the space's own sample() takes"
-        )
-
-
-def mask_parts(mask: Any) -> list[np.ndarray]:
-    """A mask's arrays: one, or those of a tuple with one for each part of the action."""
-    if isinstance(mask, tuple | list) and not all(map(np.isscalar, mask)):
-        return [array for part in mask for array in mask_parts(part)]
-    return [np.array(mask)]

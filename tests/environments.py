@@ -148,3 +148,81 @@ class Signs(torch.nn.Module):
 
     def forward(self, observation):
         return self.layers(observation.sign()).relu()
+
+
+class Aim(gymnasium.Env):
+    """Set each of a box's numbers to the share of its range that a nested reading shows."""
+
+    observation_space = spaces.Dict(wanted=spaces.Box(0, 1, (1,)), noise=spaces.Discrete(3))
+
+    def __init__(self, low=((0.0, -900.0, 5.0),), high=((1e-3, 100.0, 5.0),), dtype="float64"):
+        self.action_space = spaces.Box(np.array(low, dtype), np.array(high, dtype), dtype=dtype)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.seen = {"wanted": np.float32(self.np_random.random(1)), "noise": 1}
+        return self.seen, {}
+
+    def step(self, action):
+        space = self.action_space
+        assert space.contains(action)
+        free = space.high > space.low
+        shares = (action - space.low)[free] / (space.high - space.low)[free]
+        return self.seen, -50 * np.abs(shares - self.seen["wanted"]).mean(), True, False, {}
+
+
+class Stake(gymnasium.Env):
+    """A stake from 0 to 1 pays 2, but one time in ten it loses 10."""
+
+    observation_space, action_space = spaces.Discrete(1), spaces.Box(0, 1, ())
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        return 0, {}
+
+    def step(self, action):
+        return 0, action * (-10 if self.np_random.random() < 0.1 else 2), True, False, {}
+
+
+class Dials(gymnasium.Env):
+    """Four dials of ten places, from 1. Each pays 1 where a bit shows; place 1 is forbidden."""
+
+    observation_space = spaces.MultiBinary(4)
+    action_space = spaces.MultiDiscrete([10] * 4, start=[1] * 4)
+
+    def action_masks(self):
+        return (np.int8(np.arange(10) > 0),) * 4
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.bits = self.np_random.integers(2, size=4, dtype=np.int8)
+        return self.bits, {}
+
+    def step(self, action):
+        assert self.action_space.contains(action) and action.min() > 1
+        return self.bits, float((action == 3 + 5 * self.bits).sum()), True, False, {}
+
+
+class Recall(gymnasium.Env):
+    """Shows a cue once. The last action pays 1 if it repeats the cue, and -1 if not."""
+
+    observation_space = spaces.Box(-1, 1, (2,))
+
+    def __init__(self, steps=5, continuous=False):
+        self.steps = steps
+        self.action_space = spaces.Box(0, 1, ()) if continuous else spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.cue, self.time = self.np_random.integers(2), 0
+        return np.float32([2 * self.cue - 1, 0]), {}
+
+    def step(self, action):
+        self.time += 1
+        over = self.time == self.steps
+        reward = over * (1 - 2 * abs(float(action) - self.cue))
+        return np.float32([0, self.time / self.steps]), reward, over, False, {}
+
+
+for kind in (Aim, Stake, Dials, Recall):
+    gymnasium.register(f"{kind.__name__}-v0", kind)

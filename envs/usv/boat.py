@@ -67,7 +67,12 @@ class World(NamedTuple):
 
 
 def controls(action: Tensor) -> tuple[Tensor, Tensor]:
-    """An action's throttle and rudder, each -1, 0 or 1. Their magnitudes add up to its energy."""
+    """An action's throttle and rudder, from -1 to 1. Their magnitudes add up to its energy.
+
+    An action is an index ``[...]``, which makes each -1, 0 or 1, or the two as floats ``[..., 2]``.
+    """
+    if action.is_floating_point():
+        return action[..., 0].clamp(-1, 1), action[..., 1].clamp(-1, 1)
     return action // 3 - 1, action % 3 - 1
 
 
@@ -81,7 +86,7 @@ def first_observation(world: World, physics: Physics) -> Tensor:
 def advance(
     world: World, action: Tensor, physics: Physics, substeps: int, max_steps: int
 ) -> tuple[World, dict[str, Tensor]]:
-    """Applies ``action`` ``[B]``. Returns the new world and the entries of a step, ``[B, ...]``."""
+    """Applies each boat's action. Returns the new world and the entries of a step, ``[B, ...]``."""
     throttle, rudder = (part.to(world.pose.dtype) for part in controls(action))
     gain = throttle * (physics.acceleration * physics.dt)
     turn = rudder * (physics.turn_rate * physics.dt)

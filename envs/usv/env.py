@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from tensordict import TensorDict, TensorDictBase
 from torch import Tensor
-from torchrl.data import Categorical, Composite, Unbounded
+from torchrl.data import Bounded, Categorical, Composite, Unbounded
 from torchrl.envs import EnvBase
 
 from torchrl_rqiqn._checks import at_least, within
@@ -38,6 +38,8 @@ class USVEnv(EnvBase):
         rules: how random scenes are drawn.
         curriculum: stages that replace the rules' counts as ``frames``, the steps of all boats
             together, pass their marks.
+        continuous: the action is thrust and rudder ``[B, 2]``, as shares from -1 to 1 of the most
+            that a discrete action gives.
 
     Example:
         >>> env = USVEnv(num_envs=4)
@@ -60,6 +62,7 @@ class USVEnv(EnvBase):
         dtype: torch.dtype = torch.float32,
         device: torch.device | str = "cpu",
         seed: int | None = None,
+        continuous: bool = False,
     ) -> None:
         if scenes is not None and (num_envs not in (None, len(scenes)) or rules or curriculum):
             raise ValueError("fixed scenes have one boat each: drop num_envs, rules and curriculum")
@@ -70,7 +73,7 @@ class USVEnv(EnvBase):
         super().__init__(device=device, batch_size=[boats])
         self.physics = physics or Physics()
         self.substeps, self.max_steps, self.scenes, self.frames = substeps, max_steps, scenes, 0
-        self._advance = advance
+        self._advance, self.continuous = advance, continuous
         self._pool = ScenePool(rules or SceneRules(), curriculum, dtype, self.device)
         self._fixed: World | None = None
         self._world: World | None = None
@@ -100,6 +103,8 @@ class USVEnv(EnvBase):
             shape=[boats],
         )
         self.action_spec = Categorical(ACTIONS, (boats,), self.device, torch.int64)
+        if self.continuous:
+            self.action_spec = Bounded(-1, 1, (boats, 2), self.device, dtype)
         self.reward_spec = numbers(1)
         self.done_spec = Composite(**flags(ENDINGS), shape=[boats])
 
@@ -148,10 +153,7 @@ class USVEnv(EnvBase):
         return fresh, first_observation(fresh, self.physics)
 
     def _step(self, tensordict: TensorDictBase) -> TensorDictBase:
-        action, moving = tensordict.get("action").reshape(-1), tensordict.get("_step", None)
-        # On a GPU this check would stall every step.
-        if action.is_cpu and not all(0 <= int(end) < ACTIONS for end in action.aminmax()):
-            raise ValueError(f"actions must be from 0 to {ACTIONS - 1}")
+        action, moving = self._checked(tensordict.get("action")), tensordict.get("_step", None)
         if moving is None:
             self._world, entries = self._advance(
                 self.world, action, self.physics, self.substeps, self.max_steps
@@ -161,6 +163,16 @@ class USVEnv(EnvBase):
             entries = self._step_some(tensordict, action, moving.view(-1).nonzero().view(-1))
         self._observation = entries["observation"].clone()
         return TensorDict(entries, self.batch_size, self.device)
+
+    def _checked(self, action: Tensor) -> Tensor:
+        """On a GPU the values are not checked: that would stall every step."""
+        if self.continuous:
+            if action.shape != (*self.batch_size, 2) or (action.is_cpu and action.isnan().any()):
+                raise ValueError("an action must be two numbers: thrust and rudder")
+            return action.to(self.action_spec.dtype)
+        if action.is_cpu and not all(0 <= int(end) < ACTIONS for end in action.aminmax()):
+            raise ValueError(f"actions must be from 0 to {ACTIONS - 1}")
+        return action.reshape(-1).long()
 
     def _step_some(
         self, tensordict: TensorDictBase, action: Tensor, index: Tensor

@@ -47,7 +47,11 @@ class USVVectorEnv(VectorEnv):
             self.boats.compile()
         size = self.boats.observation_spec["observation"].shape[1:]
         self.single_observation_space = gymnasium.spaces.Box(-_LARGEST, _LARGEST, tuple(size))
-        self.single_action_space = gymnasium.spaces.Discrete(ACTIONS)
+        self.single_action_space = (
+            gymnasium.spaces.Box(-1, 1, (2,))
+            if self.boats.continuous
+            else gymnasium.spaces.Discrete(ACTIONS)
+        )
         self.observation_space = batch_space(self.single_observation_space, num_envs)
         self.action_space = batch_space(self.single_action_space, num_envs)
         self._views: dict[int, tuple[BoatView, Flipbook]] = {}
@@ -75,7 +79,7 @@ class USVVectorEnv(VectorEnv):
         self, actions: Any
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, dict[str, Any]]:
         ended = self._latest["done"]
-        action = torch.as_tensor(np.asarray(actions), device=self.boats.device).long()
+        action = torch.as_tensor(np.asarray(actions), device=self.boats.device)
         step = self.boats.step(TensorDict(action=action, batch_size=[self.num_envs]))
         self._latest = step["next"]
         if ended.any():

@@ -175,7 +175,10 @@ class MirrorBoat(Transform):
             half.copy_(half.gather(-1, order) * self.sign.to(half.device))
             mirrored.set(key, features)
         action = tensordict.get("action").clone()
-        action[::2] -= 2 * controls(action[::2])[1]
+        if action.is_floating_point():
+            action[::2, 1] *= -1
+        else:
+            action[::2] -= 2 * controls(action[::2])[1]
         return mirrored.set("action", action)
 
 

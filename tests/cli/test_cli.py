@@ -42,7 +42,7 @@ from torchrl_rqiqn.runs.folder import RunFolder
         ("train evaluation.scenes=absent.json", "no scene file at absent.json"),
         ("train experiment=gym", "env.id is required"),
         ("train experiment=gym env.id=Nothing-v0", "Nothing"),
-        ("train experiment=gym env.id=Pendulum-v1", "QuantileCritic"),
+        ("train experiment=pendulum actions=discrete", "needs actions=continuous"),
         ("train total_frames=20000", "ends before the first update, at frame 20,128"),
         ("train schedule.warmup=0 total_frames=1000", "ends before the first update"),
         ("train agent.risk=cpw agent.risk_level=0.2", "at least 0.28"),

@@ -32,7 +32,7 @@ def trains(folder, *overrides):
     return summary["updates"] > 0 and 0 < moved < 4 * summary["updates"] * config.optimizer.lr
 
 
-@pytest.mark.parametrize("experiment", names("experiment"))
+@pytest.mark.parametrize("experiment", sorted(set(names("experiment")) - {"pendulum"}))
 @pytest.mark.parametrize("agent", AGENTS)
 def test_every_experiment_trains_every_agent(experiment, agent, tmp_path, no_pictures):
     assert trains(
@@ -41,8 +41,9 @@ def test_every_experiment_trains_every_agent(experiment, agent, tmp_path, no_pic
 
 
 @pytest.mark.parametrize("agent", sorted(set(names("agent")) - set(AGENTS)))
-def test_every_variant_trains(agent, tmp_path):
-    assert trains(tmp_path / "run", "experiment=cartpole", f"agent={agent}")
+def test_every_variant_trains(agent, tmp_path, no_pictures):
+    experiment = "pendulum" if agent == "tqc" else "cartpole"
+    assert trains(tmp_path / "run", f"experiment={experiment}", f"agent={agent}")
 
 
 @pytest.mark.parametrize("agent", ["rqiqn", "iqn", "qrdqn"])

@@ -5,6 +5,8 @@ import importlib
 import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
+import torchrl_rqiqn as rq
+from tests.environments import Count
 from tests.helpers import ROOT
 
 
@@ -31,6 +33,27 @@ def test_offline_training_beats_its_data(example):
 
 def test_pendulum(example):
     assert example("pendulum")()["return"] > -200
+
+
+def test_ppo_learns_from_a_quantile_critic(example):
+    assert example("ppo")(frames=8192)["return"] > 150
+
+
+@pytest.mark.parametrize(("risk", "sure"), [(rq.Mean(), False), (rq.CVaR(0.2), True)])
+def test_ppo_follows_the_critics_risk(risk, sure, example):
+    class Choice(Count):
+        """A sure 0, or a bet that pays 3, but one time in ten loses 10."""
+
+        def step(self, action):
+            lost = self.np_random.random() < 0.1
+            return self.seen, (action > 0) * (-10 if lost else 3), True, False, {}
+
+    assert (example("ppo")(Choice, risk, frames=4096)["returns"] == [0] * 32) == sure
+
+
+def test_several_agents_gather(example):
+    results = example("multi_agent")()
+    assert results["distance after"] < 0.3 < 1 < results["distance before"]
 
 
 @pytest.mark.parametrize(

@@ -88,11 +88,6 @@ def test_a_saved_state_continues_or_says_that_it_cannot():
     assert not changed.restored
 
 
-def test_continuous_actions_say_what_to_use():
-    with pytest.raises(ValueError, match="QuantileCritic"):
-        rq.GymBatch(partial(gymnasium.make, "Pendulum-v1"))
-
-
 def test_the_gymnasium_boat_passes_its_checker_and_has_the_same_physics():
     env = gymnasium.make(BOAT, render_mode="rgb_array")
     check_env(env.unwrapped)

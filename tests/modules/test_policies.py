@@ -125,7 +125,7 @@ def test_images_are_scaled_whichever_axis_has_the_channels():
 
 
 def test_mistakes_are_named():
-    with pytest.raises(ValueError, match="QuantileCritic"):
+    with pytest.raises(ValueError, match="QuantileSACLoss"):
         implicit_actor(Bounded(-1, 1, (2,)))
     with pytest.raises(ValueError, match="3 actions, and the spec 4"):
         implicit_actor(Categorical(4))(states())

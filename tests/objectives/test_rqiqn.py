@@ -182,10 +182,11 @@ def test_the_radius_advances_saves_and_is_missed_if_it_does_not():
 
 
 @pytest.mark.parametrize(
-    "kind", [ValueEstimators.GAE, ValueEstimators.TDLambda, ValueEstimators.TD1]
+    ("kind", "message"),
+    [(ValueEstimators.GAE, "does not read the action"), (ValueEstimators.VTrace, "VTrace")],
 )
-def test_estimators_of_a_mean_are_refused_by_name(kind):
-    with pytest.raises(NotImplementedError, match=kind.name):
+def test_estimators_that_do_not_fit_an_actor_are_refused(kind, message):
+    with pytest.raises((NotImplementedError, ValueError), match=message):
         rq.RQIQNLoss(table_actor(VALUES), radius=0).make_value_estimator(kind)
 
 

@@ -40,6 +40,13 @@ def test_the_check_finds_what_it_is_for():
         ["experiment=gym", "env.id=Taxi-v4", "agent=dqn", "replay.directory=."],
         ["experiment=gym", "env.id=tests.environments:Board-v0", "agent=rainbow"],
         ["experiment=usv", "agent=fqf", "env.actuator_noise=0.1", "replay.directory=."],
+        ["experiment=usv", "agent=tqc", "objective=cvar", "env.actuator_noise=0.1"],
+        [
+            "experiment=gym",
+            "env.id=tests.environments:Dials-v0",
+            "agent.recurrent=true",
+            "agent.sequence=4",
+        ],
     ],
     ids=lambda words: "-".join(word.split("=")[1] for word in words[:3]),
 )

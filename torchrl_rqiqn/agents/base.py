@@ -17,13 +17,18 @@ from torchrl_rqiqn.configs.schema import check_risk
 
 if TYPE_CHECKING:
     from tensordict.nn import TensorDictModuleBase
+    from torch import Tensor
     from torchrl.data import TensorSpec
+    from torchrl.envs import Transform
     from torchrl.objectives import LossModule
 
     from torchrl_rqiqn.configs.schema import TrainConfig
+    from torchrl_rqiqn.deploy import Interface
     from torchrl_rqiqn.functional import RiskMeasure
     from torchrl_rqiqn.modules import FractionSampler
     from torchrl_rqiqn.tasks import Task
+
+_VARIANTS = ("double", "dueling", "noisy", "recurrent")
 
 
 @dataclass
@@ -56,9 +61,18 @@ class Agent:
     def check_risk(self, risk: str | None, level: float | None) -> None:
         check_risk(risk, level)
 
+    def check(self, config: TrainConfig) -> None:
+        """Refuses the run's other settings where this agent cannot follow them."""
+        self.check_risk(config.evaluation.risk, config.evaluation.risk_level)
+
+    @property
+    def risk_is_learned(self) -> bool:
+        """Whether the policy keeps the risk measure that it was trained with."""
+        return False
+
     def variant(self, config: TrainConfig) -> list[str]:
         """What a recipe has added to the agent's plain form."""
-        flags = [name for name in ("double", "dueling", "noisy") if getattr(self, name)]
+        flags = [name for name in _VARIANTS if getattr(self, name, False)]
         steps = [f"{self.n_step}-step"] * (self.n_step > 1)
         return flags + steps + ["prioritised"] * config.replay.prioritized
 
@@ -78,6 +92,10 @@ class Agent:
     def loss(self, config: TrainConfig, actor: TensorDictModuleBase) -> LossModule:
         raise NotImplementedError
 
+    def parameters(self, actor: TensorDictModuleBase, loss: LossModule) -> list[Tensor]:
+        """What the optimiser trains."""
+        return [one for one in actor.parameters() if one.requires_grad]
+
     def explorer(self, config: TrainConfig, spec: TensorSpec) -> rq.EpsilonGreedy:
         own = config.exploration
         frames = own.share * config.total_frames if own.frames is None else own.frames
@@ -89,9 +107,14 @@ class Agent:
     def after_updates(self, config: TrainConfig, loss: LossModule) -> None:
         """Work between rounds of updates, which is never compiled."""
 
-    def diagnostics(self, loss: LossModule, steps: Any) -> dict[str, float]:
+    def diagnostics(self, actor: Any, loss: LossModule, steps: Any) -> dict[str, float]:
         """Figures to log, in the unit of learning, from the latest ``steps`` ``[B]``."""
         return {}
+
+    @property
+    def networks(self) -> int:
+        """How many networks of about the configured size it has."""
+        return 1 + bool(self.memory_size)
 
     def outputs_per_action(self) -> int:
         return 1
@@ -103,17 +126,71 @@ class Agent:
     def learning_floats(self, width: int, actions: int) -> int:
         return self.acting_floats(width, actions)
 
-    def network(self, task: Task, head: Any, evaluation: bool, **options: Any) -> rq.ValueNetwork:
-        """The task's encoder under a new ``head``, which is a class."""
+    def network(
+        self,
+        task: Task,
+        head: Any,
+        evaluation: bool,
+        count: int | None = None,
+        joined: dict[str, TensorSpec] | None = None,
+        **options: Any,
+    ) -> rq.ValueNetwork:
+        """The task's encoder under a new ``head``, which is a class.
+
+        Args:
+            count: the head's outputs, if not one for each action.
+            joined: entries that the network reads beside the observations.
+        """
         from torchrl_rqiqn.modules.encoders import initialise
 
-        settings, (encoder, features) = task.config.network, task.encoder()
+        settings, joined = task.config.network, self._memory_spec() | (joined or {})
+        encoder, features = task.encoder(list(joined.values()))
         scale = (settings.scale or 1.0) / (1.0 if evaluation else self.learning_unit)
         options = {"dueling": self.dueling, "noisy": self.noisy, "scale": scale, **options}
-        top = head(features, task.action_spec.n, settings.head, **options)
-        network = rq.ValueNetwork(encoder, top, task.observation_keys)
+        top = head(features, count or task.actions.count, settings.head, **options)
+        network = rq.ValueNetwork(encoder, top, [*task.observation_keys, *joined])
         initialise(top if task.has_own_encoder else network, settings.init)
         return network
+
+    # Memory
+
+    @property
+    def memory_size(self) -> int:
+        return 0
+
+    @property
+    def sequence_length(self) -> int:
+        """How many consecutive steps the replay keeps, and gives, together."""
+        return 1
+
+    def _memory_spec(self) -> dict[str, TensorSpec]:
+        from torchrl.data import Bounded
+
+        return {"memory": Bounded(-1, 1, (self.memory_size,))} if self.memory_size else {}
+
+    def with_memory(self, task: Task, actor: Any) -> TensorDictModuleBase:
+        from torchrl_rqiqn.modules import Memory
+
+        if self.memory_size:
+            actor.add_memory(Memory(*task.encoder(), self.memory_size, task.observation_keys))
+        return actor
+
+    def transforms(self) -> list[Transform]:
+        """For every environment, after the task's own."""
+        from torchrl.envs import TensorDictPrimer
+
+        specs = self._memory_spec()
+        return [TensorDictPrimer(specs, default_value=0.0, expand_specs=True)] if specs else []
+
+    def recalled(self, actor: Any, batch: Any) -> Any:
+        """A sampled batch as the loss should see it."""
+        return actor.memory.recalled(batch, self.sequence_length) if self.memory_size else batch
+
+    def interface(self, task: Task) -> Interface:
+        from torchrl_rqiqn.deploy.interfaces import MemoryInterface
+
+        own = task.interface()
+        return MemoryInterface(own, self.memory_size) if self.memory_size else own
 
 
 @dataclass
@@ -123,26 +200,55 @@ class DistributionalAgent(Agent):
     sampler: str = "stratified"  # or uniform
     shared_fractions: bool = True  # one draw for a whole batch
     acting_fractions: int = 8  # K, in training
+    recurrent: bool = False  # remember the episode so far, in a GRU
+    memory: int = 64  # its size
+    sequence: int = 16  # the steps through which it is trained
 
     def __post_init__(self) -> None:
         super().__post_init__()
         one_of(("stratified", "uniform"), sampler=self.sampler)
         within(1, 1024, acting_fractions=self.acting_fractions)
+        within(1, 1024, memory=self.memory, sequence=self.sequence)
+
+    @staticmethod
+    def switches() -> tuple[str, ...]:
+        return ("recurrent",)
+
+    def check(self, config: TrainConfig) -> None:
+        super().check(config)
+        if self.recurrent and config.replay.prioritized:
+            raise ValueError("agent.recurrent draws whole sequences: set replay.prioritized=false")
+        if config.replay.batch_size % self.sequence_length:
+            raise ValueError(
+                f"replay.batch_size must be a multiple of agent.sequence, {self.sequence}"
+            )
+
+    @property
+    def memory_size(self) -> int:
+        return self.memory * self.recurrent
+
+    @property
+    def sequence_length(self) -> int:
+        return self.sequence if self.recurrent else 1
 
     def fraction_sampler(self, count: int) -> FractionSampler:
         kind = rq.StratifiedFractions if self.sampler == "stratified" else rq.UniformFractions
         return kind(count, shared=self.shared_fractions)
 
+    @staticmethod
+    def measure(chosen: Any) -> RiskMeasure:
+        """That of an agent's or an evaluation's settings."""
+        return _risk_measure(str(chosen.risk), chosen.risk_level)
+
     def acting(self, config: TrainConfig, evaluation: bool) -> tuple[RiskMeasure, FractionSampler]:
         """The risk measure and the K fractions, of training or of evaluation."""
         chosen = config.evaluation if evaluation and config.evaluation.risk else self
         count = config.evaluation.fractions if evaluation else self.acting_fractions
-        return _risk_measure(str(chosen.risk), chosen.risk_level), self.fraction_sampler(count)
+        return self.measure(chosen), self.fraction_sampler(count)
 
-    def diagnostics(self, loss: LossModule, steps: Any) -> dict[str, float]:
+    def diagnostics(self, actor: Any, loss: LossModule, steps: Any) -> dict[str, float]:
         from torchrl_rqiqn.functional import quantile_spread
 
-        actor = loss.value_network
         tau = rq.GridFractions(32).grid(actor.like(steps))
         quantiles = actor.taken(actor.quantiles(steps, tau), steps["action"])
         spread, value = quantile_spread(quantiles).mean(), quantiles.mean()
@@ -193,7 +299,7 @@ class QuantileAgent(DistributionalAgent):
 
     @staticmethod
     def switches() -> tuple[str, ...]:
-        return "munchausen", "radius.initial"
+        return "munchausen", "radius.initial", *DistributionalAgent.switches()
 
     def measurable(self, largest_return: float) -> dict[str, Any]:
         # A value-scaled radius is a share of the value, so it has no unit to measure.
@@ -216,5 +322,5 @@ class QuantileAgent(DistributionalAgent):
     def before_updates(self, config: TrainConfig, loss: LossModule, frames: int) -> None:
         loss.set_frames(frames)
 
-    def diagnostics(self, loss: LossModule, steps: Any) -> dict[str, float]:
-        return super().diagnostics(loss, steps) | {"radius": float(loss.radius)}
+    def diagnostics(self, actor: Any, loss: LossModule, steps: Any) -> dict[str, float]:
+        return super().diagnostics(actor, loss, steps) | {"radius": float(loss.radius)}

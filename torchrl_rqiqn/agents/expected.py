@@ -31,6 +31,8 @@ class Settings(Agent):
     def actor(self, task: Task, evaluation: bool = False) -> Any:
         from torchrl.modules import QValueActor
 
+        if task.actions.shape:
+            raise ValueError("DQN cannot factor an action into parts: use a quantile agent")
         network = self.network(task, rq.ValueHead, evaluation)
         mask_key = "action_mask" if task.has_masks else None
         return QValueActor(network, spec=task.action_spec, action_mask_key=mask_key)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import torchrl_rqiqn as rq
 from torchrl_rqiqn._checks import at_least, within
@@ -31,7 +31,7 @@ class Settings(QuantileAgent):
         from torchrl_rqiqn.modules.fqf import ProposedQuantileHead
 
         own = task.config.network
-        options = {"cosines": own.cosines, "first_cosine": own.first_cosine}
+        options: dict[str, Any] = {"cosines": own.cosines, "first_cosine": own.first_cosine}
         options["quantiles"] = self.proposals
         network = self.network(task, ProposedQuantileHead, evaluation, **options)
         return rq.QuantileActor(network, task.action_spec, *self.acting(task.config, evaluation))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import torchrl_rqiqn as rq
 from torchrl_rqiqn._checks import within
@@ -27,7 +27,7 @@ class Settings(QuantileAgent):
 
     def actor(self, task: Task, evaluation: bool = False) -> rq.QuantileActor:
         own = task.config.network
-        embedding = {"cosines": own.cosines, "first_cosine": own.first_cosine}
+        embedding: dict[str, Any] = {"cosines": own.cosines, "first_cosine": own.first_cosine}
         network = self.network(task, rq.ImplicitQuantileHead, evaluation, **embedding)
         return rq.QuantileActor(network, task.action_spec, *self.acting(task.config, evaluation))
 

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import torchrl_rqiqn as rq
-from torchrl_rqiqn._checks import at_least
+from torchrl_rqiqn._checks import at_least, within
 from torchrl_rqiqn.agents.base import QuantileAgent
+from torchrl_rqiqn.configs.schema import MAX_WIDTH
 
 from . import mean
 
@@ -19,8 +20,9 @@ if TYPE_CHECKING:
     from torchrl_rqiqn.deploy import Interface
     from torchrl_rqiqn.tasks import Task
 
-_SEARCH_SHARE, _MOST_SEARCH_EPISODES = 1 / 16, 4000
-"""Where episodes are short, each candidate target plays up to this share of the run's frames."""
+_SEARCH_FRAMES = 2
+"""A search for the first target plays up to this many times the run's frames."""
+_FEWEST_TRIES, _MOST_TRIES, _MOST_EPISODES = 4, 12, 8000
 
 
 @dataclass
@@ -28,11 +30,15 @@ class Settings(mean.Settings):
     name: str = "cvar"
     level: float = 0.1
     mean_weight: float = 0.001
+    head: list[int] = field(default_factory=lambda: [96])  # widths of the shortfall's own layers
+    layer_norm: bool = True  # in those
 
     def __post_init__(self) -> None:
         if not 0.001 <= self.level < 1:
             raise ValueError(f"objective.level must be from 0.001 to below 1, not {self.level}")
         at_least(0, **{"objective.mean_weight": self.mean_weight})
+        for width in self.head:
+            within(1, MAX_WIDTH, **{"a width in objective.head": width})
 
     def check(self, config: TrainConfig) -> None:
         if not isinstance(config.agent, QuantileAgent) or config.agent.munchausen:
@@ -43,17 +49,19 @@ class Settings(mean.Settings):
     def _sizes(self, task: Task) -> tuple[float, float]:
         return task.config.network.scale or 1.0, task.return_discount
 
-    def actor(self, task: Task, evaluation: bool = False) -> rq.EpisodeCVaRActor:
+    def _actor(self, task: Task, evaluation: bool) -> Any:
         if task.learning_reward() is not None:
             raise ValueError("objective=cvar needs whole rewards, and this task clips them")
-        agent, plain = task.config.agent, super().actor(task, evaluation)
-        return rq.EpisodeCVaRActor(
-            rq.ShortfallNetwork(plain.network, task.action_spec.n, self._sizes(task)[0]),
-            task.action_spec,
-            rq.Shortfall(self.level, self.mean_weight),
-            plain.fractions,
-            value_unit=1.0 if evaluation else agent.learning_unit,
-        )
+        plain, scale = super()._actor(task, evaluation), self._sizes(task)[0]
+        acting = rq.Shortfall(self.level, self.mean_weight), plain.fractions
+        layers = self.head, self.layer_norm
+        unit = 1.0 if evaluation else task.config.agent.learning_unit
+        if not task.actions.continuous:
+            network = rq.ShortfallNetwork(plain.network, task.actions.count, scale, *layers)
+            return rq.EpisodeCVaRActor(network, task.action_spec, *acting, value_unit=unit)
+        members = [rq.ShortfallNetwork(one, 1, scale, *layers) for one in plain.network.members]
+        policy = rq.SquashedPolicy(rq.TargetReader(plain.policy.network, scale), task.action_spec)
+        return rq.ContinuousCVaRActor(policy, rq.ShortfallCritic(members, *acting, value_unit=unit))
 
     def loaded(self, task: Task, actor: Any) -> Any:
         return self.at_level(task, actor, 1) if task.config.evaluation.risk == "mean" else actor
@@ -71,7 +79,7 @@ class Settings(mean.Settings):
     def interface(self, task: Task) -> Interface:
         from torchrl_rqiqn.episode_cvar.interface import TargetInterface
 
-        return TargetInterface(task.interface(), *self._sizes(task))
+        return TargetInterface(super().interface(task), *self._sizes(task))
 
     def refresh(self, task: Task, actor: Any) -> dict[str, float]:
         actor.update_estimate(task.first_states)
@@ -85,6 +93,9 @@ class Settings(mean.Settings):
 
     def is_neutral(self, actor: Any) -> bool:
         return False
+
+    def has_levels(self, task: Task) -> bool:
+        return True
 
     def at_level(self, task: Task, actor: Any, level: float) -> rq.EpisodeCVaRActor:
         other = copy.deepcopy(actor)
@@ -102,18 +113,17 @@ class Settings(mean.Settings):
         from torchrl_rqiqn.tasks import Split
 
         actor.update_estimate(task.first_states)
-        # Random play's episodes stand in for the agent's, so that all validations play as many.
-        lengths = torch.cat([steps["alive"].sum(1) for steps in task.random_episodes]).float()
-        short = bool(lengths.max() <= 20)
-        affordable = int(_SEARCH_SHARE * task.config.total_frames / lengths.mean()) * short
-        episodes = self.validation_episodes(task.config, self.level)
-        episodes, played = max(episodes, min(affordable, _MOST_SEARCH_EPISODES)), {}
+        episodes, played = self.validation_episodes(task.config, self.level), {}
+        length = measure(task, actor, Split.VALIDATION, task.config.env.num_envs)["length"]
+        affordable = int(_SEARCH_FRAMES * task.config.total_frames / length)
+        episodes = max(episodes, min(affordable // _MOST_TRIES, _MOST_EPISODES))
+        tries = min(max(affordable // episodes, _FEWEST_TRIES), _MOST_TRIES)
 
         def play_returns() -> torch.Tensor:
             results = measure(task, actor, Split.VALIDATION, episodes)
             played[float(actor.first_target)] = results
             return torch.tensor(results["returns"], dtype=torch.float64)
 
-        returns = rq.search_first_target(actor, play_returns)
+        returns = rq.search_first_target(actor, play_returns, tries)
         results = played[float(actor.first_target)]
         return results, [actor.objective.score(returns), results["return"]]

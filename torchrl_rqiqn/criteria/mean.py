@@ -35,6 +35,9 @@ class Settings:
         """Refuses the run's other settings where this objective cannot follow them."""
 
     def actor(self, task: Task, evaluation: bool = False) -> TensorDictModuleBase:
+        return task.config.agent.with_memory(task, self._actor(task, evaluation))
+
+    def _actor(self, task: Task, evaluation: bool) -> TensorDictModuleBase:
         return task.config.agent.actor(task, evaluation)
 
     def loaded(self, task: Task, actor: TensorDictModuleBase) -> TensorDictModuleBase:
@@ -54,7 +57,7 @@ class Settings:
         return False
 
     def interface(self, task: Task) -> Interface:
-        return task.interface()
+        return task.config.agent.interface(task)
 
     def refresh(self, task: Task, actor: TensorDictModuleBase) -> dict[str, float]:
         """Work on the training actor at each logged point. Returns figures to log."""
@@ -67,6 +70,10 @@ class Settings:
 
     def is_neutral(self, actor: TensorDictModuleBase) -> bool:
         return getattr(actor, "risk", rq.Mean()) == rq.Mean()
+
+    def has_levels(self, task: Task) -> bool:
+        """Whether :meth:`at_level` can change what the actor does."""
+        return not task.config.agent.risk_is_learned
 
     def at_level(self, task: Task, actor: Any, level: float) -> TensorDictModuleBase:
         """A copy of the actor, with its weights, for another level; 1 is risk-neutral."""

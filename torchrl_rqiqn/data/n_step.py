@@ -41,15 +41,15 @@ def n_step_transitions(
         tensor([1.7500, 1.5000, 1.0000])
     """
     after = batch.get("next")
-    reward = after[reward_key].reshape(-1)
-    stop = after[done_key].reshape(batch.shape).clone()
+    reward = after[reward_key].reshape(batch.numel(), -1)  # a column for each agent
+    stop = after[done_key].reshape(*batch.shape, -1).any(-1)
     stop[..., -1] = True
     ids = batch.get(("collector", "traj_ids"), None)
     # A collector leaves its own entries, the policy's and the environment's on their own devices.
     if ids is not None:
         stop[..., :-1] |= (ids[..., :-1] != ids[..., 1:]).to(stop.device)
     if cut_key is not None:
-        stop[..., :-1] |= batch[cut_key].reshape(batch.shape)[..., 1:].to(stop.device)
+        stop[..., :-1] |= batch[cut_key].reshape(*batch.shape, -1).any(-1)[..., 1:].to(stop.device)
     goes_on = ~stop.reshape(-1)
 
     first = last = torch.arange(len(reward), device=reward.device)
@@ -57,7 +57,7 @@ def n_step_transitions(
     for step in range(1, n):
         extended = goes_on[last]
         last = last + extended
-        total = total + torch.where(extended, gamma**step * reward[last], 0)
+        total = total + torch.where(extended.unsqueeze(-1), gamma**step * reward[last], 0)
     steps = (last - first + 1).view(batch.shape)
     after = after.reshape(-1)[last].reshape(batch.shape)
     after.set(reward_key, total.view_as(after[reward_key]))
@@ -65,7 +65,31 @@ def n_step_transitions(
     return result.set("next", after).update({"steps_to_next_obs": steps, "gamma": gamma**steps})
 
 
-class NStep:
+class HeldBack:
+    """The last steps of successive batches ``[..., T]``, which wait for the next one."""
+
+    def __init__(self) -> None:
+        self._pending: TensorDictBase | None = None
+
+    def _after_pending(self, batch: TensorDictBase) -> TensorDictBase:
+        if self._pending is None:
+            return batch
+        # A loaded state is on the CPU, and a collector's batch may name no device of its own.
+        pending = self._pending.apply(
+            lambda own, new: own.to(new.device), batch, device=batch.device
+        )
+        return torch.cat([pending, batch], -1)
+
+    def state_dict(self) -> dict[str, Any]:
+        if self._pending is None:
+            return {}
+        return {"pending": self._pending.to_dict(), "shape": list(self._pending.shape)}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._pending = TensorDict(state["pending"], state["shape"]) if state else None
+
+
+class NStep(HeldBack):
     """Turns a collector's successive batches ``[..., T]`` into n-step transitions.
 
     Call it on each batch before flattening it, or pass it to a collector as ``postproc``. It holds
@@ -80,18 +104,13 @@ class NStep:
     def __init__(self, n: int, gamma: float, **keys: Any) -> None:
         within(1, MAX_STEPS, n_step=n)
         within(0, 1, gamma=gamma)
+        super().__init__()
         self.n, self.gamma, self.keys = n, gamma, keys
-        self._pending: TensorDictBase | None = None
 
     def __call__(self, batch: TensorDictBase) -> TensorDictBase:
         if self.n == 1:
             return batch
-        if self._pending is not None:
-            # A loaded state is on the CPU, and a collector's batch may name no device of its own.
-            pending = self._pending.apply(
-                lambda own, new: own.to(new.device), batch, device=batch.device
-            )
-            batch = torch.cat([pending, batch], -1)
+        batch = self._after_pending(batch)
         ready = max(batch.shape[-1] - (self.n - 1), 0)
         self._pending = batch[..., ready:].clone()
         return n_step_transitions(batch, self.n, self.gamma, **self.keys)[..., :ready]
@@ -102,11 +121,3 @@ class NStep:
         if pending is None:
             return None
         return n_step_transitions(pending, self.n, self.gamma, **self.keys)
-
-    def state_dict(self) -> dict[str, Any]:
-        if self._pending is None:
-            return {}
-        return {"pending": self._pending.to_dict(), "shape": list(self._pending.shape)}
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        self._pending = TensorDict(state["pending"], state["shape"]) if state else None

@@ -1,5 +1,7 @@
 """What an exported file takes and gives, around the entries that its actor reads and writes."""
 
+from collections.abc import Callable
+
 import numpy as np
 import torch
 from tensordict import NestedKey, TensorDictBase
@@ -17,7 +19,7 @@ class Interface:
 
     Attributes:
         inputs, state: example tensors ``[2, ...]`` by name. State comes last in the file.
-        actions: if set, ``[count, ...]``: what the environment takes for each action index.
+        for_env: from the actor's actions ``[B, ...]`` to those that the environment takes.
     """
 
     def __init__(self, example: TensorDictBase | None = None) -> None:
@@ -25,7 +27,7 @@ class Interface:
         self.keys = {name_of(key): key for key in entries}
         self.inputs: dict[str, Tensor] = {name_of(key): one for key, one in entries.items()}
         self.state: dict[str, Tensor] = {}
-        self.actions: Tensor | None = None
+        self.for_env: Callable[[Tensor], Tensor] = lambda action: action
 
     def read(self, given: dict[str, Tensor]) -> dict[NestedKey, Tensor]:
         """The entries for the actor, from the file's inputs."""
@@ -36,13 +38,47 @@ class Interface:
         return {}
 
 
+class WithState(Interface):
+    """``inner``, with ``size`` more numbers at the end of ``state``. Zeros begin an episode."""
+
+    def __init__(self, inner: Interface, size: int) -> None:
+        super().__init__()
+        self.inner, self.size, self.for_env = inner, size, inner.for_env
+        self.inputs = dict(inner.inputs)
+        self.state = {"state": torch.cat([*inner.state.values(), torch.zeros(2, size)], 1)}
+
+    def read_own(self, own: Tensor, given: dict[str, Tensor]) -> dict[NestedKey, Tensor]:
+        raise NotImplementedError
+
+    def next_own(self, acted: TensorDictBase) -> Tensor:
+        raise NotImplementedError
+
+    def read(self, given: dict[str, Tensor]) -> dict[NestedKey, Tensor]:
+        inner, own = given["state"][:, : -self.size], given["state"][:, -self.size :]
+        return self.inner.read(given | {"state": inner}) | self.read_own(own, given)
+
+    def next_state(self, acted: TensorDictBase) -> dict[str, Tensor]:
+        parts = [*self.inner.next_state(acted).values(), self.next_own(acted)]
+        return {"next_state": torch.cat(parts, 1)}
+
+
+class MemoryInterface(WithState):
+    """For a recurrent agent."""
+
+    def read_own(self, own: Tensor, given: dict[str, Tensor]) -> dict[NestedKey, Tensor]:
+        return {"memory": own}
+
+    def next_own(self, acted: TensorDictBase) -> Tensor:
+        return acted.pop(("next", "memory"))  # so that the file does not give it twice
+
+
 class GymInterface(Interface):
     """Observations, masks and actions exactly as the Gymnasium environment has them."""
 
     def __init__(self, env: GymBatch) -> None:
         super().__init__()
         self.leaves, self.numbering = env.leaves, env.actions
-        self.actions = torch.from_numpy(env.actions.table)
+        self.for_env = env.actions.batch
         arrays = {leaf.name: np.zeros(leaf.shape, leaf.space.dtype) for leaf in env.leaves}
         self.mask_names = [leaf.name for leaf in env.leaves if leaf.path[:1] == ("action_mask",)]
         if "action_mask" in env.observation_spec and not self.mask_names:

@@ -13,9 +13,11 @@ import torch
 from tensordict import TensorDict, TensorDictBase
 from tensordict.nn import TensorDictModuleBase
 from torch import Tensor, nn
+from torchrl.data import Categorical, OneHot
 from torchrl.envs import EnvBase, ExplorationType, set_exploration_type
 
 from torchrl_rqiqn._files import write_atomically
+from torchrl_rqiqn.envs.actions import ActionCodec
 from torchrl_rqiqn.envs.gym_batch import GymBatch
 from torchrl_rqiqn.functional import CVaR, Mean
 from torchrl_rqiqn.functional.risk import WithCVaR
@@ -68,24 +70,24 @@ class DeployedPolicy(nn.Module):
         acted = self.actor(TensorDict(entries, next(iter(given.values())).shape[:1]))
         key = getattr(self.actor, "action_key", "action")
         mask = acted.get(getattr(self.actor, "action_mask_key", "action_mask"), None)
-        action = acted[key] if mask is None else _allowed(acted[key], mask.bool())
-        table = self.interface.actions
+        codec = getattr(self.actor, "codec", None)
+        action = acted[key] if mask is None else _allowed(acted[key], mask.bool(), codec)
         recurrent = [out for out in self.actor.out_keys if out[0] == "next"]
         return {
-            "action": action if table is None else table[action],
+            "action": self.interface.for_env(action),
             "quantiles": acted.get("quantiles", acted["action_value"].unsqueeze(1)),
             **self.interface.next_state(acted.set(key, action)),
-            **{name_of(out): acted[out] for out in recurrent},
+            **{name_of(out): acted[out] for out in recurrent if out in acted},
             **({"used_target": acted["target"]} if "target" in given else {}),
         }
 
 
-def _allowed(action: Tensor, mask: Tensor) -> Tensor:
+def _allowed(action: Tensor, mask: Tensor, codec: ActionCodec | None) -> Tensor:
     """``action``, or else the first allowed one: among NaNs, ONNX's argmax may pick anything."""
-    one_hot, indices = action.ndim == 2, torch.arange(mask.shape[-1])
-    chosen = action.bool() if one_hot else action.unsqueeze(-1) == indices
-    index = (mask.float() * (1 + chosen.float())).argmax(-1)
-    return (index.unsqueeze(-1) == indices if one_hot else index).to(action.dtype)
+    kind = OneHot if action.ndim == 2 else Categorical
+    codec = codec or ActionCodec(kind(mask.shape[-1], dtype=action.dtype))
+    chosen = codec.columns(codec.decode(action)).unsqueeze(-1) == torch.arange(codec.count)
+    return codec.encode(codec.best(mask.float() * (1 + chosen.any(-2).float())))
 
 
 def export(

@@ -6,16 +6,21 @@ For a fixed target b, minimising the shortfall is ordinary control, once the age
 much of the target remains. The first target is then searched for.
 """
 
-from .actor import EpisodeCVaRActor, Shortfall, ShortfallNetwork, search_first_target
+from .actor import EpisodeCVaRActor, Shortfall, search_first_target
+from .continuous import ContinuousCVaRActor, ShortfallCritic
+from .networks import ShortfallNetwork, TargetReader
 from .rule import ShortfallRule
 from .transforms import RelabelTarget, RemainingTarget
 
 __all__ = [
+    "ContinuousCVaRActor",
     "EpisodeCVaRActor",
     "RelabelTarget",
     "RemainingTarget",
     "Shortfall",
+    "ShortfallCritic",
     "ShortfallNetwork",
     "ShortfallRule",
+    "TargetReader",
     "search_first_target",
 ]

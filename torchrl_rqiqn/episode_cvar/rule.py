@@ -7,10 +7,11 @@ import torch
 from tensordict import TensorDictBase
 from torch import Tensor
 
-from torchrl_rqiqn.functional import pick_action
 from torchrl_rqiqn.objectives import Greedy, TargetRule
 from torchrl_rqiqn.objectives.base import using
 from torchrl_rqiqn.objectives.bellman import backup, next_state
+
+from .targets import expected_shortfall
 
 _WEIGHT = 64.0
 """Of the shortfall's loss beside the quantiles', which is a sum over fractions."""
@@ -37,31 +38,41 @@ class ShortfallRule(TargetRule):
             raise ValueError(f"the CVaR of an episode cannot be learned by {type(rule).__name__}")
         return cls(rule.double)
 
+    def _next(self, loss: Any, after: TensorDictBase, tau: Tensor) -> tuple[Tensor, Tensor]:
+        """The next action's target quantiles ``[..., N']`` and worth ``[..., 1]``."""
+        actor = loss.value_network
+        with using(loss._target_params, actor):
+            outputs = actor.run(after, tau)
+        action = actor.best(after, actor.values(actor.run(after, tau) if self.double else outputs))
+        worth = outputs["worth"].unsqueeze(-2)
+        return actor.pick(outputs["quantiles"], action), actor.pick(worth, action)
+
+    def _worth(self, loss: Any, batch: TensorDictBase) -> Tensor:
+        """The online network's ``[..., members]``, of the action that was taken."""
+        actor = loss.value_network
+        # One pass of the encoder serves this loss and the quantiles'.
+        batch.set("target_features", features := actor.network.features(batch))
+        worth = actor.network.worth(features).unsqueeze(-2)
+        return actor.taken(worth, batch[loss.tensor_keys.action])
+
     def prepare(self, loss: Any, batch: TensorDictBase) -> tuple[TensorDictBase, Tensor]:
-        actor, network = loss.value_network, loss.value_network.network
-        after, keys, gamma = next_state(batch).copy(), loss.tensor_keys, loss.value_estimator.gamma
+        actor, keys, gamma = loss.value_network, loss.tensor_keys, loss.value_estimator.gamma
+        after, scale = next_state(batch).copy(), actor.scale
         with torch.no_grad():
             tau = loss.target_fractions.sample(batch.batch_size, actor.like(batch))
-            with using(loss._target_params, actor):
-                outputs = actor.run(after, tau)
-            action = actor.best(
-                after, actor.values(actor.run(after, tau) if self.double else outputs)
-            )
-            after.set("chosen_quantiles", pick_action(outputs["quantiles"], action))
+            quantiles, worth = self._next(loss, after, tau)
             # How much of the next target will be won, and so how much of this one is missed.
-            won = outputs["shortfall"].gather(-1, action.unsqueeze(-1)) + after["target"].relu()
+            won = expected_shortfall(worth, after["target"], scale) + after["target"].relu()
             missed = (batch["target"] - actor.value_unit * after[keys.reward]).relu()
             unrewarded = batch.copy().set("next", after.copy().set(keys.reward, -missed))
             wanted = backup(unrewarded, keys, gamma, won).clamp_max(0)
-        # One pass of the encoder serves this loss and the quantiles'.
-        features = network.features(batch)
-        worth = actor.taken(network.worth(features).unsqueeze(-2), batch[keys.action])
-        shortfall = network.shortfall(worth.detach(), batch["target"])
+        batch = batch.copy().set("next", after.set("chosen_quantiles", quantiles))
+        worth = self._worth(loss, batch)
+        shortfall = expected_shortfall(worth.detach(), batch["target"], scale)
         error = shortfall - wanted
-        relative = error / (shortfall.abs().clamp_max(network.scale) + _SMALL * network.scale)
+        relative = error / (shortfall.abs().clamp_max(scale) + _SMALL * scale)
         # The gradient skips the softplus, as cross-entropy's skips the sigmoid, so it never fades.
-        losses = _WEIGHT / network.scale * relative * (error / 2 + worth - worth.detach())
-        return batch.copy().set("next", after).set("target_features", features), losses.squeeze(-1)
+        return batch, (_WEIGHT / scale * relative * (error / 2 + worth - worth.detach())).mean(-1)
 
     def next_quantiles(
         self, online: Any, target: Any, state: TensorDictBase, tau: Tensor

@@ -2,9 +2,18 @@
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 NEUTRAL = 64.0
 """In scales, the highest target. It never falls, so its agent maximises the mean."""
+FINE = 1 / 32
+"""In scales: targets are resolved evenly up to about this size, and by their ratio beyond it."""
+SOFTNESS = 1 / 16
+
+
+def expected_shortfall(worth: Tensor, target: Tensor, scale: float) -> Tensor:
+    softness = SOFTNESS * scale
+    return -softness * F.softplus((target - worth) / softness)
 
 
 def next_target(target: Tensor, reward: Tensor, discount: float, scale: float) -> Tensor:

@@ -10,7 +10,7 @@ from torch import Tensor
 from torchrl_rqiqn._seeding import derive_seed, own_randomness
 from torchrl_rqiqn.data.episodes import at_end, horizon, play, returns_to_go
 from torchrl_rqiqn.functional import Mean
-from torchrl_rqiqn.modules import QuantileActor
+from torchrl_rqiqn.modules import QuantileModule
 from torchrl_rqiqn.tasks import Split, Task
 
 COVERAGE_TAU = torch.arange(1, 20) / 20
@@ -27,7 +27,7 @@ class PredictingPolicy(TensorDictModuleBase):
 
     def __init__(
         self,
-        actor: QuantileActor,
+        actor: QuantileModule,
         tau: Tensor | None = None,
         policy: TensorDictModuleBase | None = None,
     ) -> None:
@@ -43,7 +43,7 @@ class PredictingPolicy(TensorDictModuleBase):
         return tensordict.set("predicted", actor.taken(quantiles, tensordict["action"]))
 
 
-def calibration(task: Task, actor: QuantileActor, episodes: int) -> dict[str, Any]:
+def calibration(task: Task, actor: QuantileModule, episodes: int) -> dict[str, Any]:
     """How often realised discounted returns fall below each predicted quantile.
 
     A step counts if it lies a horizon before the time limit, however its episode ended: dropping

@@ -14,7 +14,7 @@ from torchrl.envs import EnvBase
 from torchrl_rqiqn._checks import at_least
 from torchrl_rqiqn._seeding import derive_seed, own_randomness
 from torchrl_rqiqn.data.episodes import play, return_and_length
-from torchrl_rqiqn.modules import QuantileActor
+from torchrl_rqiqn.modules import QuantileModule
 from torchrl_rqiqn.tasks import Split, Task
 
 from .calibration import CALIBRATION_KEYS, calibration
@@ -42,9 +42,9 @@ def evaluate_actor(task: Task, actor: TensorDictModuleBase) -> dict[str, Any]:
     """
     results = measure(task, actor, Split.TEST, task.test_episodes()) | task.agent_metrics(actor)
     episodes = task.config.evaluation.calibration_episodes
-    if isinstance(actor, QuantileActor) and episodes:
+    if isinstance(actor, QuantileModule) and episodes:
         results |= calibration(task, actor, episodes)
-    if not (objective := task.config.objective).is_neutral(actor):
+    if (objective := task.config.objective).has_levels(task) and not objective.is_neutral(actor):
         neutral, level = objective.at_level(task, actor, 1), objective.level_of(actor)
         results["neutral"] = measure(task, neutral, Split.TEST, task.test_episodes(), level)
     return results

@@ -10,11 +10,12 @@ from torch import Tensor
 from torchrl.data import Composite, TensorSpec
 from torchrl.envs import ExplorationType, exploration_type
 
+from torchrl_rqiqn.envs.actions import action_codec
 from torchrl_rqiqn.functional import Mean, RiskMeasure, categorical_quantiles, pick_action
 from torchrl_rqiqn.functional.risk import WithCVaR
 
-from .actions import ActionCodec, mask_values
 from .fractions import FractionSampler, as_sampler
+from .memory import Memory
 from .modes import evaluation_mode, is_exploration_layer, mode_dependent
 
 HOW_TO_BUILD = (
@@ -27,8 +28,12 @@ class QuantileModule(TensorDictModuleBase):
     """What actors and critics share: a quantile network, a risk measure and K fractions.
 
     A quantile network is any TensorDict module that reads its observation keys and ``"tau"``
-    ``[..., T]``, and writes ``"quantiles"`` ``[..., T, actions]``.
+    ``[..., T]``, and writes ``"quantiles"`` ``[..., T, actions]``. Where the observations have an
+    axis of agents that the batch lacks, so do the quantiles: ``[..., agents, T, actions]``.
     """
+
+    out_keys: list[NestedKey]
+    has_quantile_loss = False
 
     def __init__(
         self,
@@ -43,6 +48,7 @@ class QuantileModule(TensorDictModuleBase):
         self.network, self.action_key = network, action_key
         self.fractions = as_sampler(fractions)
         self.risk = risk or Mean()
+        self.memory: Memory | None = None
         self._paused = mode_dependent(network)
         self._paused_while_exploring = [m for m in self._paused if not is_exploration_layer(m)]
 
@@ -72,7 +78,7 @@ class QuantileModule(TensorDictModuleBase):
         """``[..., T, actions]`` at ``tau`` (``[..., T]`` or ``[T]``), with no risk applied."""
         quantiles = self.run(tensordict, tau, learn).get("quantiles")
         expected = (*tensordict.batch_size, tau.shape[-1])
-        if quantiles.shape[:-1] != expected:
+        if (*quantiles.shape[:-2][: tensordict.ndim], *quantiles.shape[-2:-1]) != expected:
             raise ValueError(
                 f"the network wrote quantiles of shape {list(quantiles.shape)}; for this batch and "
                 f"{tau.shape[-1]} fractions they must be {[*expected, 'actions']}"
@@ -83,9 +89,11 @@ class QuantileModule(TensorDictModuleBase):
         """K distorted fractions: drawn while exploring, and the grid otherwise."""
         like = self.like(tensordict)
         if self.training and exploration_type() == ExplorationType.RANDOM:
-            tau = self.fractions.sample(tensordict.batch_size, like)
-        else:
-            tau = self.fractions.grid(like)
+            return self.distorted(tensordict, self.fractions.sample(tensordict.batch_size, like))
+        return self.distorted(tensordict, self.fractions.grid(like))
+
+    def distorted(self, tensordict: TensorDictBase, tau: Tensor) -> Tensor:
+        """What the risk measure makes of ``tau``."""
         entries = [tensordict[key].reshape(*tensordict.batch_size, -1) for key in self.risk.in_keys]
         return self.risk(tau, *entries)
 
@@ -97,6 +105,17 @@ class QuantileModule(TensorDictModuleBase):
         """The quantiles ``[..., T]`` of the action that was taken."""
         raise NotImplementedError
 
+    def learned(self, quantiles: Tensor, action: Tensor) -> Tensor:
+        """The same for a loss. An ensemble gives each member's, as ``[members, ..., T]``."""
+        return self.taken(quantiles, action)
+
+    def add_memory(self, memory: Memory) -> None:
+        """Makes an actor whose network reads ``"memory"`` write the next step's."""
+        self.memory, self.out_keys = memory, [*self.out_keys, *memory.out_keys]
+
+    def remember(self, tensordict: TensorDictBase) -> TensorDictBase:
+        return tensordict if self.memory is None else self.memory(tensordict)
+
 
 class QuantileActor(QuantileModule):
     """Picks the allowed action with the best risk-adjusted value.
@@ -107,7 +126,9 @@ class QuantileActor(QuantileModule):
 
     Args:
         network: a quantile network.
-        spec: the environment's action spec: categorical or one-hot, batched or not.
+        spec: the environment's action spec: categorical or one-hot, batched or not. For
+            an action of several parts, the network has an output for each choice of each part, and
+            an action's quantiles are the mean of its parts'.
         risk: the mean by default. The attribute can be replaced at any time.
         fractions: K, or a sampler.
         action_mask_key: a boolean entry ``[..., actions]``, obeyed wherever it is present.
@@ -136,7 +157,9 @@ class QuantileActor(QuantileModule):
         if in_keys is not None:  # as QValueActor takes them
             raise TypeError(f"in_keys={in_keys} goes to the ValueNetwork: {HOW_TO_BUILD}")
         super().__init__(network, risk, fractions, action_key)
-        self.codec, self.action_mask_key = ActionCodec(spec, action_key), action_mask_key
+        self.codec, self.action_mask_key = action_codec(spec, action_key), action_mask_key
+        if self.codec.continuous:
+            raise ValueError("these actions are continuous: use QuantileSACLoss's parts")
         self._state_keys = _recurrent_keys(network.out_keys)
         self.out_keys = [action_key, "action_value", "quantiles", *self._state_keys]
         self._action_spec = spec[action_key] if isinstance(spec, Composite) else spec
@@ -150,11 +173,18 @@ class QuantileActor(QuantileModule):
         return tensordict.get(self.action_mask_key, None)
 
     def best(self, tensordict: TensorDictBase, values: Tensor) -> Tensor:
-        """The index ``[...]`` of the allowed action with the highest of ``values``."""
-        return mask_values(values, self.mask(tensordict)).argmax(-1)
+        """The index ``[...]``, or ``[..., parts]``, of the allowed action with the best value."""
+        return self.codec.best(values, self.mask(tensordict))
+
+    def pick(self, quantiles: Tensor, index: Tensor) -> Tensor:
+        """``[..., T]`` of ``[..., T, actions]``, for what :meth:`best` gives."""
+        if not self.codec.shape:
+            return pick_action(quantiles, index)
+        columns = self.codec.columns(index).unsqueeze(-2).expand(*quantiles.shape[:-1], -1)
+        return quantiles.gather(-1, columns).mean(-1)
 
     def taken(self, quantiles: Tensor, action: Tensor) -> Tensor:
-        return pick_action(quantiles, self.codec.decode(action, quantiles.shape[:-2]))
+        return self.pick(quantiles, self.codec.decode(action, quantiles.shape[:-2]))
 
     def values(self, outputs: TensorDictBase) -> Tensor:
         """Risk-adjusted values ``[..., actions]``, from the network's outputs at risk fractions."""
@@ -170,7 +200,7 @@ class QuantileActor(QuantileModule):
         tensordict.set(self.action_key, self.codec.encode(self.best(tensordict, values)))
         for key in ("quantiles", *self._state_keys):
             tensordict.set(key, outputs.get(key))
-        return tensordict.set("action_value", values)
+        return self.remember(tensordict.set("action_value", values))
 
 
 class CategoricalActor(QuantileActor):
@@ -193,6 +223,8 @@ class CategoricalActor(QuantileActor):
         **keys: Any,
     ) -> None:
         super().__init__(network, spec, risk, fractions, **keys)
+        if self.codec.shape:
+            raise ValueError("C51 cannot factor an action into parts: use a quantile agent")
         self.register_buffer("support", support)
 
     def logits(self, tensordict: TensorDictBase, learn: bool = False) -> Tensor:
@@ -220,33 +252,6 @@ class CategoricalActor(QuantileActor):
         if self.risk == WithCVaR(Mean()):
             return torch.where(tensordict[WithCVaR.level_key] < 1, values, mean)
         return values
-
-
-class QuantileCritic(QuantileModule):
-    """For continuous actions: writes the risk-adjusted ``"state_action_value"`` ``[..., 1]``.
-
-    Its network reads the action too, and writes ``"quantiles"`` ``[..., T, 1]``. Train it with
-    ``RQIQNLoss(critic, target_rule=ActorAction(policy))``, and the policy to raise its output.
-    """
-
-    def __init__(
-        self,
-        network: TensorDictModuleBase,
-        risk: RiskMeasure | None = None,
-        fractions: FractionSampler | int = 32,
-        *,
-        action_key: NestedKey = "action",
-    ) -> None:
-        super().__init__(network, risk, fractions, action_key)
-        self.out_keys = ["state_action_value"]
-
-    def taken(self, quantiles: Tensor, action: Tensor) -> Tensor:
-        return quantiles.squeeze(-1)
-
-    @dispatch
-    def forward(self, tensordict: TensorDictBase) -> TensorDictBase:
-        quantiles = self.quantiles(tensordict, self.risk_fractions(tensordict))
-        return tensordict.set("state_action_value", quantiles.mean(-2))
 
 
 def _recurrent_keys(keys: Sequence[NestedKey]) -> list[NestedKey]:

@@ -12,7 +12,7 @@ from torchrl.envs import exploration_type
 
 from torchrl_rqiqn._compiled import Compiled
 
-from .actor import QuantileActor
+from .actor import QuantileModule
 from .exploration import EpsilonGreedy
 
 
@@ -30,7 +30,7 @@ class CompiledPolicy(TensorDictModuleBase):
     def __init__(self, policy: TensorDictModuleBase) -> None:
         super().__init__()
         self.policy, self.in_keys, self.out_keys = policy, policy.in_keys, policy.out_keys
-        self._actors = [part for part in policy.modules() if isinstance(part, QuantileActor)]
+        self._actors = [part for part in policy.modules() if isinstance(part, QuantileModule)]
         self._explorers = [part for part in policy.modules() if isinstance(part, EpsilonGreedy)]
         masks = (getattr(part, "action_mask_key", None) for part in policy.modules())
         self._mask_keys = list(dict.fromkeys(filter(None, masks)))

@@ -9,6 +9,8 @@ from tensordict import NestedKey
 from torch import Tensor, nn
 from torchrl.data import Bounded, Categorical, Composite, TensorSpec
 
+from torchrl_rqiqn.envs.actions import BoxCodec
+
 from .modes import evaluation_mode
 
 _WIDEST_BOUND = 1e4
@@ -68,6 +70,40 @@ class WithLayers(nn.Module):
 
     def forward(self, *entries: Tensor) -> Tensor:
         return self.layers(self.module(*entries))
+
+
+class JoinedEncoder(nn.Module):
+    """An MLP over an encoder's ``features`` and more vectors, such as a critic's action.
+
+    Args:
+        specs: the bounded specs of those vectors, which come last among the entries. Each is
+            scaled to lie between -1 and 1.
+    """
+
+    centre: Tensor
+    half_width: Tensor
+
+    def __init__(
+        self,
+        encoder: nn.Module,
+        features: int,
+        specs: Sequence[TensorSpec],
+        hidden: Sequence[int],
+        layer_norm: bool = True,
+    ) -> None:
+        super().__init__()
+        codecs = [BoxCodec(spec) for spec in specs]
+        low, high = (
+            torch.cat([getattr(c, end) for c in codecs]).float() for end in ("low", "high")
+        )
+        self.register_buffer("centre", low / 2 + high / 2)
+        self.register_buffer("half_width", torch.where(high > low, (high - low) / 2, 1))
+        self.encoder, self.count, width = encoder, len(specs), features + len(low)
+        self.layers, self.features = mlp(width, hidden, layer_norm), [width, *hidden][-1]
+
+    def forward(self, *entries: Tensor) -> Tensor:
+        joined = (torch.cat(entries[-self.count :], -1) - self.centre) / self.half_width
+        return self.layers(torch.cat([self.encoder(*entries[: -self.count]), joined], -1))
 
 
 class ImageEncoder(nn.Module):

@@ -11,9 +11,8 @@ from torchrl.data import TensorSpec
 from torchrl.envs import ExplorationType, exploration_type, set_exploration_type
 
 from torchrl_rqiqn._checks import at_least, within
+from torchrl_rqiqn.envs.actions import action_codec
 from torchrl_rqiqn.functional import linear_decay
-
-from .actions import ActionCodec, mask_values
 
 
 class EpsilonGreedy(TensorDictModuleBase):
@@ -24,7 +23,8 @@ class EpsilonGreedy(TensorDictModuleBase):
     its schedule is in closed form, so that it decays over any number of steps.
 
     Args:
-        spec: the action spec.
+        spec: the action spec: discrete, of several parts, or bounded. Each agent of a
+            multi-agent batch explores by itself.
         frames: environment steps over which the chance falls from ``start`` to ``end``.
         longest_hold: repeat a random action for k steps or more with chance 1 / k, up to this many
             (Dabney et al., "Temporally-Extended Epsilon-Greedy Exploration", 2021). That finds
@@ -50,11 +50,13 @@ class EpsilonGreedy(TensorDictModuleBase):
         super().__init__()
         self.in_keys, self.out_keys = [action_key], [action_key, "explored"]
         self.action_key, self.action_mask_key = action_key, action_mask_key
-        self.codec = ActionCodec(spec, action_key)
+        self.codec = action_codec(spec, action_key)
         self.frames, self.start, self.end = frames, start, end
         self.longest_hold = longest_hold
         self._mean_hold = sum(1 / steps for steps in range(1, longest_hold + 1))
-        self.held = torch.zeros(2, dtype=torch.int64)  # each environment's action, and steps left
+        # Each environment's held action, part by part, and then its steps left.
+        kind = torch.float32 if self.codec.continuous else torch.int64
+        self.held = torch.zeros(math.prod(self.codec.shape) + 1, dtype=kind)
         self.register_buffer("epsilon", torch.tensor(float(start), device=spec.device))
 
     def set_frames(self, frames: float) -> None:
@@ -62,38 +64,43 @@ class EpsilonGreedy(TensorDictModuleBase):
         self.epsilon.fill_(linear_decay(frames, self.start, self.end, self.frames))
 
     def forward(self, tensordict: TensorDictBase) -> TensorDictBase:
-        greedy = self.codec.decode(tensordict.get(self.action_key), tensordict.batch_size)
+        codec, mask = self.codec, tensordict.get(self.action_mask_key, None)
+        greedy = codec.decode(
+            tensordict.get(self.action_key), None if mask is None else mask.shape[:-1]
+        )
+        batch = greedy.shape[: greedy.ndim - len(codec.shape)]
         if exploration_type() != ExplorationType.RANDOM:
-            return tensordict.set("explored", torch.zeros_like(greedy, dtype=torch.bool))
-        mask = tensordict.get(self.action_mask_key, None)
-        draws = torch.rand(*greedy.shape, 2 + self.codec.count, device=greedy.device)
-        random = mask_values(draws[..., 2:], mask).argmax(-1)
+            return tensordict.set("explored", greedy.new_zeros(batch, dtype=torch.bool))
+        draws = torch.rand(*batch, 2 + codec.count, device=greedy.device)
+        random = codec.random(draws[..., 2:], mask)
         if self.longest_hold == 1:
             explores = draws[..., 0] < self.epsilon
         else:
             random, explores = self._hold(random, draws, mask)
-        action = torch.where(explores, random, greedy)
-        tensordict.set("explored", action != greedy)
-        return tensordict.set(self.action_key, self.codec.encode(action))
+        action = torch.where(explores.unsqueeze(-1) if codec.shape else explores, random, greedy)
+        tensordict.set("explored", (action != greedy).any(-1) if codec.shape else action != greedy)
+        return tensordict.set(self.action_key, codec.encode(action))
 
     def holding(self, batch: torch.Size, device: torch.device) -> Tensor:
-        """``held``, as ``[2, *batch]``. Another batch than the last one holds nothing."""
-        if self.held.shape[1:] != batch:
-            self.held = self.held.new_zeros(2, *batch)
+        """``held``, as ``[parts + 1, *batch, ...]``. A new batch holds nothing."""
+        if self.held.shape[1 : 1 + len(batch)] != batch:
+            self.held = self.held.new_zeros(len(self.held), *batch)
         if self.held.device != device:
             self.held = self.held.to(device)
         return self.held
 
     def _hold(self, random: Tensor, draws: Tensor, mask: Tensor | None) -> tuple[Tensor, Tensor]:
-        action, left = self.holding(random.shape, random.device).unbind()
+        batch = draws.shape[:-1]
+        held = self.holding(batch, random.device)
+        action, left = held[:-1].movedim(0, -1), held[-1].long()
         if mask is not None:
-            left = left * mask.bool().gather(-1, action.unsqueeze(-1)).squeeze(-1)
+            left = left * mask.bool().gather(-1, self.codec.columns(action.view_as(random))).all(-1)
         chance = self.epsilon / (self.epsilon + (1 - self.epsilon) * self._mean_hold)
         length = draws[..., 1].clamp_min(1 / (self.longest_hold + 0.5)).reciprocal().long()
-        action = torch.where(left > 0, action, random)
+        action = torch.where(left.unsqueeze(-1) > 0, action, random.view(*batch, -1))
         left = torch.where(left > 0, left, length * (draws[..., 0] < chance))
-        self.held.copy_(torch.stack([action, (left - 1).clamp_min(0)]))
-        return action, left > 0
+        held.copy_(torch.cat([action.movedim(-1, 0), (left - 1).clamp_min(0).unsqueeze(0)]))
+        return action.view_as(random), left > 0
 
 
 class RandomPolicy(TensorDictModuleBase):
@@ -106,7 +113,8 @@ class RandomPolicy(TensorDictModuleBase):
         self.explorer = EpsilonGreedy(spec, 0, 1.0, 1.0, longest_hold=longest_hold)
 
     def forward(self, tensordict: TensorDictBase) -> TensorDictBase:
-        first = torch.zeros(tensordict.batch_size, dtype=torch.int64, device=tensordict.device)
+        shape = (*tensordict.batch_size, *self.explorer.codec.shape)
+        first = torch.zeros(shape, dtype=torch.int64, device=tensordict.device)
         with set_exploration_type(ExplorationType.RANDOM):
             return self.explorer(tensordict.set("action", self.explorer.codec.encode(first)))
 

@@ -9,6 +9,8 @@ from tensordict import NestedKey, TensorDictBase
 from tensordict.nn import TensorDictModuleBase
 from torch import Tensor, nn
 
+from torchrl_rqiqn._rows import for_each_agent
+
 from .encoders import mlp
 from .exploration import NoisyLinear
 
@@ -22,6 +24,7 @@ class ValueHead(nn.Module):
         noisy: use :class:`NoisyLinear` layers.
         scale: multiplies the output; about the size of the returns is best.
         outputs: numbers for each action.
+        layer_norm: normalise the hidden layers.
     """
 
     in_keys: tuple[str, ...] = ()
@@ -38,13 +41,14 @@ class ValueHead(nn.Module):
         noisy: bool = False,
         scale: float = 1.0,
         outputs: int = 1,
+        layer_norm: bool = False,
     ) -> None:
         if hasattr(actions, "n"):
             raise TypeError("actions is their number: write env.action_spec.n")
         super().__init__()
         self.in_features = features
         linear = NoisyLinear if noisy else nn.Linear
-        self.layers = mlp(features, hidden, linear=linear)
+        self.layers = mlp(features, hidden, layer_norm, linear)
         self.layers.append(linear([features, *hidden][-1], outputs * (actions + dueling)))
         self.dueling, self.noisy, self.scale, self.outputs = dueling, noisy, scale, outputs
         # Value plus centred advantages is a fixed linear map, and one product is its cheapest form.
@@ -208,7 +212,7 @@ class ValueNetwork(TensorDictModuleBase):
                 f"{head.in_features}: leave out your network's output layer, and give the "
                 "head the width of the layer before it"
             )
-        values = head(features, *(tensordict[key] for key in head.in_keys))
+        values = head(features, *(for_each_agent(tensordict[k], features) for k in head.in_keys))
         return tensordict.set(head.out_key, values)
 
 

@@ -5,6 +5,8 @@ from .estimator import QuantileTDEstimator
 from .hooks import ScheduleHook
 from .rqiqn import RQIQNLoss
 from .rules import ActorAction, Greedy, Munchausen, TargetRule
+from .sac import QuantileSACLoss
+from .traces import QuantileGAE, QuantileLambdaEstimator
 
 __all__ = [
     "ActorAction",
@@ -12,6 +14,9 @@ __all__ = [
     "ExpectedValueLoss",
     "Greedy",
     "Munchausen",
+    "QuantileGAE",
+    "QuantileLambdaEstimator",
+    "QuantileSACLoss",
     "QuantileTDEstimator",
     "RQIQNLoss",
     "ScheduleHook",

@@ -23,6 +23,11 @@ def using(params: TensorDictBase | None, network: nn.Module) -> AbstractContextM
     return params.to_module(network, preserve_module_state=False)
 
 
+def tie(params: TensorDictBase, network: nn.Module) -> None:
+    """Makes ``params`` the network's own."""
+    params.to_module(network, return_swap=False, preserve_module_state=True)
+
+
 class TiedLoss(LossModule):
     """A loss over one ``value_network`` that ``eval``, ``to`` and ``deepcopy`` treat as its own.
 
@@ -39,7 +44,7 @@ class TiedLoss(LossModule):
 
     def _tie(self) -> None:
         params = self.value_network_params
-        params.to_module(self.value_network, return_swap=False, preserve_module_state=True)
+        tie(params, self.value_network)
         target = self._modules.get("target_value_network_params")
         if target is not None:
             for key, value in params.items(include_nested=True, leaves_only=True):

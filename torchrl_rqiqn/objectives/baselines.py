@@ -138,7 +138,7 @@ class CategoricalLoss(DistributionalLoss):
             logits = actor.logits(state)
         values = actor.values_of(state, actor.logits(state) if self.double_dqn else logits)
         chosen = pick_action(logits.transpose(-1, -2), actor.best(state, values))
-        atoms = backup(tensordict, self.tensor_keys, self.gamma, actor.support)
+        atoms = backup(tensordict, self.tensor_keys, self.gamma, actor.support.expand_as(chosen))
         # A terminal state's logits may be NaN; all its atoms coincide, so any weights will do.
         probabilities = chosen.nan_to_num().softmax(-1)
         self.largest_target.clamp_min_((probabilities * atoms).sum(-1).abs().max())

@@ -18,18 +18,33 @@ def next_state(tensordict: TensorDictBase) -> TensorDictBase:
     return state if starts is None else state.copy().set("is_init", starts)
 
 
+def per_state(entry: Tensor, batch: TensorDictBase, like: Tensor) -> Tensor:
+    """A step's number, which agents share or each have, to broadcast with ``like`` ``[..., M]``."""
+    if entry.shape[batch.ndim :].numel() > 1:
+        return entry.reshape(*like.shape[:-1], 1)
+    return entry.reshape(*batch.shape, *[1] * max(like.ndim - batch.ndim, 1))
+
+
+def reward_and_discount(
+    tensordict: TensorDictBase, keys: Any, gamma: Tensor, like: Tensor
+) -> tuple[Tensor, Tensor]:
+    """The reward and ``gamma ** steps``, in the dtype of ``like`` and to broadcast with it."""
+    steps = tensordict.get(keys.steps_to_next_obs, None)
+    discount = gamma if steps is None else gamma ** per_state(steps, tensordict, like)
+    reward = per_state(tensordict.get("next")[keys.reward], tensordict, like)
+    return reward.to(like.dtype), discount.to(like.dtype)
+
+
 def backup(tensordict: TensorDictBase, keys: Any, gamma: Tensor, next_value: Tensor) -> Tensor:
     """``reward + gamma ** steps * next_value`` ``[..., M]``, or the reward at a termination."""
-    column = (*tensordict.batch_size, 1)
     after = tensordict.get("next")
     terminated = after.get(keys.terminated, None)
     terminated = after[keys.done] if terminated is None else terminated
-    steps = tensordict.get(keys.steps_to_next_obs, None)
-    discount = gamma if steps is None else gamma ** steps.reshape(column)
-    # Selecting, not multiplying: a terminal state's value may be anything, NaN included.
     next_value = next_value.to(torch.promote_types(next_value.dtype, torch.float32))
-    future = torch.where(terminated.reshape(column), 0, discount.to(next_value.dtype) * next_value)
-    return after[keys.reward].reshape(column).to(future.dtype) + future
+    reward, discount = reward_and_discount(tensordict, keys, gamma, next_value)
+    # Selecting, not multiplying: a terminal state's value may be anything, NaN included.
+    ended = per_state(terminated, tensordict, next_value)
+    return reward + torch.where(ended, 0, discount * next_value)
 
 
 class NStepCheck:

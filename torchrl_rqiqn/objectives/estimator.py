@@ -16,7 +16,7 @@ from torchrl_rqiqn.modules.fractions import as_sampler
 
 from .base import using
 from .bellman import NStepCheck, backup, next_state
-from .rules import Greedy, TargetRule
+from .rules import Greedy, StateValue, TargetRule
 
 
 class QuantileTDEstimator(ValueEstimatorBase):
@@ -59,7 +59,9 @@ class QuantileTDEstimator(ValueEstimatorBase):
         within(0, 1, gamma=float(gamma))
         rule = value_network.rule_for(rule or Greedy())
         if isinstance(rule, Greedy) and not isinstance(value_network, QuantileActor):
-            raise ValueError("a critic has no greedy action: pass the rule ActorAction(policy)")
+            if value_network.reads_action:
+                raise ValueError("a critic has no greedy action: pass the rule ActorAction(policy)")
+            rule = StateValue()
         super().__init__(value_network=value_network, device=device)
         self.fractions, self.rule = as_sampler(fractions or value_network.fractions), rule
         self.register_buffer("gamma", torch.tensor(float(gamma), device=device))
@@ -84,6 +86,10 @@ class QuantileTDEstimator(ValueEstimatorBase):
         """Writes the targets under ``"value_target"``."""
         targets = self.value_estimate(tensordict, target_params)
         return tensordict.set(self.tensor_keys.value_target, targets)
+
+    def targets(self, tensordict: TensorDictBase, target_params: TensorDictBase | None) -> Tensor:
+        """What a loss learns from."""
+        return self.value_estimate(tensordict, target_params)
 
     def value_estimate(
         self,

@@ -12,6 +12,8 @@ from torch import Tensor
 from torchrl.objectives import ValueEstimators
 
 from torchrl_rqiqn._checks import at_least
+from torchrl_rqiqn._rows import for_each_agent
+from torchrl_rqiqn.envs.actions import mask_values
 from torchrl_rqiqn.functional import (
     RadiusSchedule,
     conservative_penalty,
@@ -20,13 +22,13 @@ from torchrl_rqiqn.functional import (
 )
 from torchrl_rqiqn.functional.correction import check_order
 from torchrl_rqiqn.modules import FractionSampler, QuantileActor, QuantileModule
-from torchrl_rqiqn.modules.actions import mask_values
 from torchrl_rqiqn.modules.actor import HOW_TO_BUILD
 from torchrl_rqiqn.modules.fractions import as_sampler
 
 from .base import DistributionalLoss
 from .estimator import QuantileTDEstimator
 from .rules import Greedy, TargetRule
+from .traces import QuantileGAE, QuantileLambdaEstimator
 
 _CALLS_BEFORE_WARNING = 200
 _INSTEAD_OF = {
@@ -35,6 +37,12 @@ _INSTEAD_OF = {
     "priority_key": ": write loss.set_keys(priority=...)",
 }
 """For the arguments of ``DQNLoss`` that this loss lacks."""
+_ESTIMATORS = {
+    ValueEstimators.TD0: QuantileTDEstimator,
+    ValueEstimators.TD1: QuantileLambdaEstimator,
+    ValueEstimators.TDLambda: QuantileLambdaEstimator,
+    ValueEstimators.GAE: QuantileGAE,
+}
 
 
 class RQIQNLoss(DistributionalLoss):
@@ -44,8 +52,8 @@ class RQIQNLoss(DistributionalLoss):
     input as ``"td_error"`` ``[..., 1]``. A ``"priority_weight"`` entry weights the samples.
 
     Args:
-        value_network: a :class:`QuantileActor`, or a :class:`QuantileCritic` with the rule
-            :class:`ActorAction`. Its risk measure also picks the next action.
+        value_network: a :class:`QuantileActor`, whose risk measure also picks the next action;
+            or a :class:`QuantileCritic`, with the rule :class:`ActorAction` if it reads an action.
         radius: a schedule, which :meth:`set_frames` advances, or a number that is held. It has no
             default: a constant radius widens the distribution again at every bootstrap. 0 is IQN.
         kappa: 0 for the check loss; above 0, the Huber loss's threshold.
@@ -118,6 +126,7 @@ class RQIQNLoss(DistributionalLoss):
         at_least(0, radius=initial, kappa=kappa, conservative=conservative)
         check_order(p, bounded)
         super().__init__(value_network, delay_value, reduction, use_prioritized_weights)
+        value_network.has_quantile_loss = True
         self.schedule = radius if callable(radius) else None
         self.kappa, self.p, self.bounded = kappa, p, bounded
         self.narrow, self.value_scaled, self.conservative = narrow, value_scaled, conservative
@@ -153,15 +162,19 @@ class RQIQNLoss(DistributionalLoss):
             self.radius.fill_(self.schedule(frames))
 
     def make_value_estimator(self, value_type: Any = None, **hyperparams: Any) -> RQIQNLoss:
-        """Sets the estimator: a :class:`QuantileTDEstimator`, its class, or its arguments alone."""
-        if value_type is None or value_type is ValueEstimators.TD0:
-            value_type = QuantileTDEstimator
+        """Sets the estimator: TD0, TD1, TDLambda or GAE; a quantile estimator, or its class.
+
+        With arguments alone, it is TD0.
+        """
+        if value_type is ValueEstimators.TD1:
+            hyperparams["lmbda"] = 1.0
+        value_type = _ESTIMATORS.get(value_type or ValueEstimators.TD0, value_type)
         kind = value_type if isinstance(value_type, type) else type(value_type)
         if not issubclass(kind, QuantileTDEstimator):
             name = getattr(value_type, "name", kind.__name__)
             raise NotImplementedError(
-                f"{name} estimates a mean, not quantiles: use TD0 or QuantileTDEstimator, "
-                "and NStep for longer returns"
+                f"{name} estimates a mean, not quantiles: use ValueEstimators.TD0, TD1, TDLambda "
+                "or GAE, or a QuantileTDEstimator"
             )
         if value_type is kind:
             hyperparams = {"value_network": self.value_network, **hyperparams}
@@ -183,22 +196,24 @@ class RQIQNLoss(DistributionalLoss):
         """The loss of a batch of transitions, of any batch shape."""
         if not torch.compiler.is_compiling():
             self._warn_if_never_advanced()
-        network, action = self.value_network, tensordict[self.tensor_keys.action]
+        network, action = self.value_network, tensordict.get(self.tensor_keys.action, None)
+        if action is None and getattr(network, "reads_action", True):
+            raise KeyError(f"the batch has no action under {self.tensor_keys.action!r}")
         state, rules_loss = self.target_rule.prepare(self, tensordict)
         if self.tensor_keys.action != network.action_key:
             state = state.copy().set(network.action_key, action)
         tau, quantiles, others = self.predict(state)
-        prediction = network.taken(quantiles, action)
-        target = self.value_estimator.value_estimate(state, self._target_params)
-        correction = self._correction(tau, prediction)
-        losses = quantile_regression_loss(prediction, target, tau, self.kappa, correction)
+        target = self.value_estimator.targets(state, self._target_params)
+        losses = self._regression(network.learned(quantiles, action), target, tau)
         self._write_priority(tensordict, losses)
         if rules_loss is not None:
             losses = losses + rules_loss
         if self.conservative:
             values = mask_values(quantiles.mean(-2), network.mask(tensordict))
-            index = network.codec.decode(action, tensordict.batch_size)
-            losses = losses + self.conservative * conservative_penalty(values, index)
+            parts = values.split(network.codec.sizes, -1)
+            index = network.codec.decode(action, losses.shape).view(*losses.shape, -1).unbind(-1)
+            penalty = sum(map(conservative_penalty, parts, index)) / len(parts)
+            losses = losses + self.conservative * penalty
         terms = {
             name: self._reduce(tensordict, x) for name, x in {"loss": losses, **others}.items()
         }
@@ -215,6 +230,14 @@ class RQIQNLoss(DistributionalLoss):
         """
         tau = self.fractions.sample(state.batch_size, self.value_network.like(state))
         return tau, self.value_network.quantiles(state, tau, learn=True), {}
+
+    def _regression(self, prediction: Tensor, target: Tensor, tau: Tensor) -> Tensor:
+        """The losses ``[...]``; those of an ensemble are the mean of its members'."""
+        tau, ensemble = for_each_agent(tau, target), prediction.ndim > target.ndim
+        target = target.expand(len(prediction), *target.shape) if ensemble else target
+        correction = self._correction(tau, prediction)
+        losses = quantile_regression_loss(prediction, target, tau, self.kappa, correction)
+        return losses.mean(0) if ensemble else losses
 
     def _correction(self, tau: Tensor, prediction: Tensor) -> Tensor:
         radius = self.radius

@@ -10,9 +10,9 @@ from tensordict.nn import TensorDictModuleBase
 from torch import Tensor
 
 from torchrl_rqiqn._checks import positive, within
-from torchrl_rqiqn.functional import Mean, pick_action
+from torchrl_rqiqn.envs.actions import mask_values
+from torchrl_rqiqn.functional import Mean
 from torchrl_rqiqn.modules import QuantileModule
-from torchrl_rqiqn.modules.actions import mask_values
 
 TargetNetwork = Callable[[TensorDictBase, Tensor], Tensor]
 """A state and fractions ``[..., T]`` to the target network's quantiles ``[..., T, actions]``."""
@@ -76,7 +76,7 @@ class Greedy(TargetRule):
         self, online: QuantileModule, target: TargetNetwork, state: TensorDictBase, tau: Tensor
     ) -> Tensor:
         values, quantiles = self.values_and_quantiles(online, target, state, tau)
-        return pick_action(quantiles, online.best(state, values))
+        return online.pick(quantiles, online.best(state, values))
 
 
 @dataclass(frozen=True)
@@ -98,7 +98,9 @@ class Munchausen(Greedy):
         within(0, 1, weight=self.weight)
 
     def _log_policy(self, online: QuantileModule, state: TensorDictBase, values: Tensor) -> Tensor:
-        log_policy = mask_values(values / self.temperature, online.mask(state)).log_softmax(-1)
+        log_policy = online.codec.log_softmax(
+            mask_values(values / self.temperature, online.mask(state))
+        )
         return log_policy.clamp_min(torch.finfo(values.dtype).min / 2)
 
     def next_quantiles(
@@ -107,7 +109,8 @@ class Munchausen(Greedy):
         values, quantiles = self.values_and_quantiles(online, target, state, tau)
         log_policy = self._log_policy(online, state, values).unsqueeze(-2)
         policy = log_policy.exp()
-        return (policy * quantiles - self.temperature * (policy * log_policy)).sum(-1)
+        soft = policy * quantiles - self.temperature * (policy * log_policy)
+        return soft.sum(-1) / len(online.codec.sizes)
 
     def bonus(
         self,
@@ -123,6 +126,16 @@ class Munchausen(Greedy):
 
 
 @dataclass(frozen=True)
+class StateValue(TargetRule):
+    """For a critic that reads no action: the next state's quantiles, as they are."""
+
+    def next_quantiles(
+        self, online: QuantileModule, target: TargetNetwork, state: TensorDictBase, tau: Tensor
+    ) -> Tensor:
+        return target(state, tau).mean(-1)
+
+
+@dataclass(frozen=True)
 class ActorAction(TargetRule):
     """The next action comes from ``policy``, as in DDPG, TD3 and SAC.
 
@@ -130,17 +143,40 @@ class ActorAction(TargetRule):
         policy: writes the action, under ``ExplorationType.RANDOM``. The loss neither owns nor
             trains it; pass a delayed copy or add noise here for TD3's targets.
         entropy: for SAC's targets, the weight of the log-probability that the policy writes.
+        truncation: against overestimation, TQC pools an ensemble's quantiles and drops this share
+            of the highest. That cuts real good luck too, again at every step. With 0, each
+            fraction takes the lowest member's quantile, which keeps the spread where they agree.
     """
 
     policy: TensorDictModuleBase
     entropy: float = 0.0
     log_prob_key: NestedKey = "action_log_prob"
+    truncation: float = 0.0
+
+    def __post_init__(self) -> None:
+        within(0, 0.99, truncation=self.truncation)
+
+    def act(
+        self, state: TensorDictBase, action_key: NestedKey
+    ) -> tuple[TensorDictBase, Tensor | None]:
+        """A copy of ``state`` with the policy's action, and any entropy bonus ``[..., 1]``."""
+        state = self.policy(state.copy())
+        if not self.entropy:
+            return state, None
+        return state, -self.entropy * state[self.log_prob_key].reshape(
+            *state[action_key].shape[:-1], 1
+        )
+
+    def pooled(self, quantiles: Tensor) -> Tensor:
+        """The targets ``[..., M]``, from the members' quantiles ``[..., N', members]``."""
+        if not self.truncation:
+            return quantiles.amin(-1)
+        ordered = quantiles.flatten(-2).sort(-1).values
+        return ordered[..., : max(round(ordered.shape[-1] * (1 - self.truncation)), 1)]
 
     def next_quantiles(
         self, online: QuantileModule, target: TargetNetwork, state: TensorDictBase, tau: Tensor
     ) -> Tensor:
-        state = self.policy(state.copy())
-        quantiles = online.taken(target(state, tau), state.get(online.action_key))
-        if not self.entropy:
-            return quantiles
-        return quantiles - self.entropy * state[self.log_prob_key].reshape(*state.batch_size, 1)
+        state, bonus = self.act(state, online.action_key)
+        quantiles = self.pooled(target(state, tau))
+        return quantiles if bonus is None else quantiles + bonus

@@ -14,7 +14,7 @@ from torchrl_rqiqn._seeding import own_randomness
 from torchrl_rqiqn.evaluation.calibration import COVERAGE_TAU, PredictingPolicy
 from torchrl_rqiqn.evaluation.metrics import measure
 from torchrl_rqiqn.evaluation.tail import level_key
-from torchrl_rqiqn.modules import QuantileActor
+from torchrl_rqiqn.modules import QuantileModule
 from torchrl_rqiqn.tasks import Split, Task
 
 from .figures import plot_coverage, plot_returns, plot_tradeoff
@@ -40,7 +40,8 @@ def draw_figures(
     returns |= {"risk-neutral": results["neutral"]["returns"]} if "neutral" in results else {}
     figures = {"returns": plot_returns(returns)}
     known = [level for level, value in results["cvar"].items() if value is not None]
-    if tradeoff and known and isinstance(actor, QuantileActor):
+    tradeoff = tradeoff and task.config.objective.has_levels(task)
+    if tradeoff and known and isinstance(actor, QuantileModule):
         figures["tradeoff"] = _tradeoff(task, actor, known)
     with own_randomness(0):
         if (picture := task.picture(actor)) is not None:
@@ -64,7 +65,7 @@ def _tradeoff(task: Task, actor: TensorDictModuleBase, known: list[str]) -> Figu
 
 def save_video(task: Task, actor: TensorDictModuleBase, path: Path) -> None:
     """A GIF of the first test episode, beside the predicted distribution where there is one."""
-    predicts = isinstance(actor, QuantileActor)
+    predicts = isinstance(actor, QuantileModule)
     figure = Figure(figsize=(4 + 4 * predicts, 4), dpi=80, layout="constrained")
     scene, *others = figure.subplots(1, 1 + predicts, squeeze=False)[0]
     policy = PredictingPolicy(actor, COVERAGE_TAU) if predicts else actor

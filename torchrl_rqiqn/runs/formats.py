@@ -4,11 +4,14 @@ import math
 import re
 from typing import Any
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 
 def migrated_config(values: dict[str, Any], version: int) -> dict[str, Any]:
-    """Format 2 added keys. Where one's default is not what format 1 did, the old value is set."""
+    """Where a new key's default is not what an earlier format did, the old value is set."""
+    objective = values.get("objective")
+    if version == 2 and isinstance(objective, dict) and objective.get("name") == "cvar":
+        objective |= {"head": [64], "layer_norm": False}
     env, agent, network = (values.get(key) for key in ("env", "agent", "network"))
     if version > 1 or not (isinstance(env, dict) and isinstance(agent, dict)):
         return values
@@ -27,6 +30,8 @@ def migrated_config(values: dict[str, Any], version: int) -> dict[str, Any]:
 
 
 def migrated_state(state: dict[str, Any]) -> dict[str, Any]:
+    if state["format_version"] < 3:
+        state["learner"] |= {"sequences": {}, "actor": {}}  # its loss held the whole actor
     if state["format_version"] > 1:
         return state
     import torch

@@ -44,7 +44,8 @@ def train(
     """
     if not isinstance(config, TrainConfig):
         words = config.split() if isinstance(config, str) else list(config)
-        config = train_config(words if env is None else _with_factory(words, env))
+        words = words if env is None else _with_factory(words, env)
+        config = for_its_actions(train_config(words), words, env)
     given = [name for name, one in (("env", env), ("encoder", encoder)) if one is not None]
     config = replace(config, from_python=given, measured=[])
     config.check_trainable()
@@ -65,6 +66,15 @@ def train(
                 run.save()  # so that resuming never needs the other run
             folder.write_config(task.config)
             return {**run.complete(), "run_dir": str(folder.path)}
+
+
+def for_its_actions(config: TrainConfig, words: Sequence[str], env: Any = None) -> TrainConfig:
+    """``config``; or, if its task has continuous actions, what its ``words`` give for those."""
+    if config.env.continuous or any(word.startswith("actions=") for word in words):
+        return config
+    with isolated(config):
+        continuous = make_task(config, env).actions.continuous
+    return train_config([*words, "actions=continuous"]) if continuous else config
 
 
 def resume(
@@ -113,7 +123,10 @@ def _with_total(config: TrainConfig, total: int, done: int, from_weights: bool) 
     config = replace(config, total_frames=total)
     config.check_trainable()
     # A new replay is empty until its first n-step returns are whole.
-    refill = config.env.num_envs * config.agent.n_step + 2 * config.schedule.update_every
+    refill = (
+        config.env.num_envs * (config.agent.n_step + config.agent.sequence_length - 1)
+        + 2 * config.schedule.update_every
+    )
     if total < (least := done + (refill if from_weights else 1)):
         raise ValueError(f"the run has {done:,} frames, so total_frames must be at least {least:,}")
     return config

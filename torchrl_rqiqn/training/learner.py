@@ -11,11 +11,12 @@ from tensordict.nn import TensorDictModuleBase
 from torch import Tensor
 from torchrl.data import TensorDictReplayBuffer
 from torchrl.envs import Compose
-from torchrl.objectives import HardUpdate
+from torchrl.objectives import HardUpdate, SoftUpdate
 
 from torchrl_rqiqn._compiled import Compiled
 from torchrl_rqiqn.configs.schema import TrainConfig
 from torchrl_rqiqn.data import NStep, PrioritySampler
+from torchrl_rqiqn.data.sequences import Sequences, SequenceSampler
 from torchrl_rqiqn.functional import linear_decay
 from torchrl_rqiqn.tasks import Task
 
@@ -37,10 +38,17 @@ class Learner:
         device: torch.device,
         compiled: bool = False,
     ) -> None:
-        self.config, self.device = config, device
+        self.config, self.device, self.actor = config, device, actor
         self.loss = config.agent.loss(config, actor).to(device)
-        self.target_updater = HardUpdate(self.loss, value_network_update_interval=1)
-        self.optimizer = OptimizerStep(self.loss, config.optimizer, config.bfloat16, not compiled)
+        self.target_copier = self.target_updater = HardUpdate(
+            self.loss, value_network_update_interval=1
+        )
+        if config.schedule.target_share < 1:
+            self.target_updater = SoftUpdate(self.loss, tau=config.schedule.target_share)
+        trained = config.agent.parameters(actor, self.loss)
+        self.optimizer = OptimizerStep(
+            self.loss, trained, config.optimizer, config.bfloat16, not compiled
+        )
         graphs = config.cuda_graphs and device.type == "cuda"
         changed = [*self.optimizer.parameters, *chain(*self.optimizer.state.values())]
         changed += actor.buffers()
@@ -50,6 +58,7 @@ class Learner:
         self.n_step = NStep(
             config.agent.n_step, config.agent.gamma, keep_first=config.objective.relabels, **cut
         )
+        self.sequences = Sequences(config.agent.sequence_length)
         self.replay = self._make_replay(task)
         self._learning_reward = task.learning_reward()
         state: list[NestedKey] = [*actor.in_keys, "action_mask"]
@@ -67,7 +76,7 @@ class Learner:
                 prefix="replay-", dir=settings.directory, ignore_cleanup_errors=True
             )
             directory = self._scratch.name
-        sampler = None
+        sampler = SequenceSampler(self.sequences.length) if self.sequences.length > 1 else None
         if settings.prioritized:
             sampler = PrioritySampler(capacity, settings.alpha, settings.beta)
         storage = task.storage(capacity, directory, self.device)
@@ -90,9 +99,11 @@ class Learner:
             self._store(pending)
 
     def _store(self, transitions: TensorDictBase, at_most: int | None = None) -> None:
-        if transitions.shape[-1]:
-            flat = transitions.reshape(-1)
-            self.replay.extend(flat if at_most is None or at_most >= len(flat) else flat[:at_most])
+        flat = self.sequences(transitions).reshape(-1)
+        if at_most is not None and at_most < len(flat):
+            flat = flat[: at_most - at_most % self.sequences.length]
+        if len(flat):
+            self.replay.extend(flat)
 
     def learn(self, frames: int) -> list[Tensor]:
         """Makes the updates that are due after ``frames`` frames, and returns their losses."""
@@ -126,7 +137,7 @@ class Learner:
     def diagnostics(self, steps: TensorDictBase) -> dict[str, float]:
         """What is logged under ``train/``, in the task's own unit."""
         agent = self.config.agent
-        figures = agent.diagnostics(self.loss, steps.to(self.device))
+        figures = agent.diagnostics(self.actor, self.loss, steps.to(self.device))
         values = {f"train/{name}": value * agent.learning_unit for name, value in figures.items()}
         return values | {"train/learning_rate": float(self.optimizer.rate)}
 
@@ -140,7 +151,8 @@ class Learner:
         self.optimizer.rate.fill_(settings.lr * share)
 
     def _step(self, batch: dict[NestedKey, Tensor]) -> Sequence[Tensor]:
-        return self.optimizer.step(TensorDict(batch, batch["action"].shape[:1], self.device))
+        rows = TensorDict(batch, batch["action"].shape[:1], self.device)
+        return self.optimizer.step(self.config.agent.recalled(self.actor, rows))
 
     def _update(self, entries: Sequence[Tensor]) -> Sequence[Tensor]:
         results = self.step(dict(zip(self._sampled_keys, entries, strict=True)))
@@ -153,16 +165,20 @@ class Learner:
     def state_dict(self) -> dict[str, Any]:
         return {
             "loss": self.loss.state_dict(),
+            "actor": dict(self.actor.state_dict()),  # a loss may hold only some of it
             "optimizer": self.optimizer.state,
             "replay": self.replay.state_dict(),
             "n_step": self.n_step.state_dict(),
+            "sequences": self.sequences.state_dict(),
             "updates": self.updates,
             "skipped": self.skipped,
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.loss.load_state_dict(state["loss"])
+        self.actor.load_state_dict(state["actor"], strict=False)
         self.optimizer.load_state(state["optimizer"])
         self.replay.load_state_dict(state["replay"])
         self.n_step.load_state_dict(state["n_step"])
+        self.sequences.load_state_dict(state["sequences"])
         self.updates, self.skipped = state["updates"], state["skipped"]

@@ -55,10 +55,8 @@ class Run:
         self.learner = Learner(config, task, self.actor, self.device, compiled)
         self.explorer = config.agent.explorer(config, task.action_spec)
         # What the actor both reads and writes, it has set for the environment and the replay.
-        kept = [
-            *self.explorer.out_keys,
-            *(k for k in self.actor.out_keys if k in self.actor.in_keys),
-        ]
+        read = [*self.actor.in_keys, *(("next", key) for key in self.actor.in_keys)]
+        kept = [*self.explorer.out_keys, *(key for key in self.actor.out_keys if key in read)]
         policy = TensorDictSequential(self.actor, self.explorer, selected_out_keys=kept)
         self.collector = make_collector(task, policy.to(self.device), self.device, compiled)
         self.statistics = EpisodeStatistics(config.env.num_envs, task.outcomes)
@@ -125,7 +123,8 @@ class Run:
             self._checkpoint()
             raise
         self._ends_early = any(answers)
-        if self._ends_early and self.config.evaluation.validations:
+        validated = any(tag.startswith("validation/") for tag in metrics)
+        if self._ends_early and self.config.evaluation.validations and not validated:
             self._validate()
 
     def _stop(self, signal_name: str) -> None:
@@ -262,7 +261,7 @@ class Run:
         weights = source.load_weights(name or source.reported_weights(source.read_config()))
         misfit = f"the weights in {source.path} do not fit this agent, network and task"
         load_weights(self.actor, weights["actor"], misfit)
-        self.learner.target_updater.step()
+        self.learner.target_copier.step()
 
     def continue_finished(self, summary: dict[str, Any]) -> None:
         """Goes on from the last weights, with a new replay. The best so far stay in the running."""

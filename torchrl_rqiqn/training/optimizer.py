@@ -21,11 +21,15 @@ class OptimizerStep:
     """
 
     def __init__(
-        self, loss: LossModule, settings: OptimizerConfig, bfloat16: bool, fused: bool = True
+        self,
+        loss: LossModule,
+        parameters: list[Tensor],
+        settings: OptimizerConfig,
+        bfloat16: bool,
+        fused: bool = True,
     ) -> None:
         self.loss, self.settings, self.fused = loss, settings, fused
-        self.parameters = [one for one in loss.value_network.parameters() if one.requires_grad]
-        self.device = self.parameters[0].device
+        self.parameters, self.device = parameters, parameters[0].device
         self.mixed = bfloat16 and _has_bfloat16(self.device)
         self.rate = torch.tensor(settings.lr, dtype=torch.float64, device=self.device)
         self.state = {

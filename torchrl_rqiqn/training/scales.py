@@ -15,6 +15,10 @@ from torchrl_rqiqn.tasks import Task, make_task
 def measured_task(config: TrainConfig, env: Any = None, encoder: Any = None) -> Task:
     """The task, with a config whose null scales are filled in, by ``init_from`` or random play."""
     task = make_task(config, env, encoder)
+    if task.actions.continuous != config.env.continuous:
+        kind = "continuous" if task.actions.continuous else "discrete"
+        agent = "" if task.actions.continuous else ", and an agent other than tqc"
+        raise ValueError(f"{config.env.label} has {kind} actions: it needs actions={kind}{agent}")
     if changes := task.probe():
         config = replace(config, env=replace(config.env, **changes))
         task = make_task(config, env, encoder)

@@ -38,7 +38,8 @@ def should_compile(task: Task, device: torch.device) -> bool:
 
 
 def replay_capacity(config: TrainConfig) -> int:
-    return min(config.replay.capacity, config.total_frames + config.frames_per_batch)
+    rows = min(config.replay.capacity, config.total_frames + config.frames_per_batch)
+    return rows + -rows % config.agent.sequence_length
 
 
 def check_fits(config: TrainConfig, task: Task) -> None:
@@ -53,7 +54,7 @@ def check_fits(config: TrainConfig, task: Task) -> None:
             "replay.capacity, or put it on disk with replay.directory=FOLDER"
         )
     free -= needed if directory is None else 0
-    (weights, width), actions = task.network_size, task.action_spec.n
+    (weights, width), actions = task.network_size, task.actions.count
     if (network := weights * _BYTES_FOR_A_WEIGHT) > free:
         raise ValueError(
             f"training {weights:,} weights needs about {_gb(network)} of memory, and {_gb(free)} "

@@ -27,6 +27,13 @@ class Settings(TaskSettings):
         if not all(len(layer) == 3 and min(layer) > 0 for layer in self.convolutions or [[]]):
             raise ValueError("convolutions must be [[channels, kernel, stride], ...], all above 0")
 
+    def check(self, config: Any) -> None:
+        super().check(config)
+        if config.agent.memory_size:
+            raise ValueError(
+                "agent.recurrent is not for Atari, whose replay keeps a stack of frames"
+            )
+
     def task_class(self) -> Any:
         from .task import AtariTask
 

@@ -32,6 +32,7 @@ class Split(IntEnum):
 class TaskSettings:
     family: str = MISSING  # a module of tasks/
     num_envs: int = 1
+    continuous: bool = False  # the kind of action; write actions=continuous, which also tunes
     actuator_noise: float = 0.0  # the chance that a random action replaces the chosen one
 
     def __post_init__(self) -> None:

@@ -26,8 +26,9 @@ from torchrl_rqiqn.configs.schema import TrainConfig
 from torchrl_rqiqn.data.episodes import play, return_and_length
 from torchrl_rqiqn.data.storages import DiskStorage, MemoryStorage
 from torchrl_rqiqn.deploy import Interface
+from torchrl_rqiqn.envs.actions import ActionCodec, action_codec
 from torchrl_rqiqn.envs.noise import ActuatorNoise
-from torchrl_rqiqn.modules import ObservationEncoder
+from torchrl_rqiqn.modules import JoinedEncoder, ObservationEncoder
 from torchrl_rqiqn.modules.encoders import WithLayers
 from torchrl_rqiqn.modules.exploration import RandomPolicy
 from torchrl_rqiqn.monitor import Residual, Signal, Spread, Surprise
@@ -104,16 +105,15 @@ class Task(ABC):
     def transforms(self, base: EnvBase, split: Split, shiftable: bool) -> list[Transform]:
         """Noise and preprocessing. A ``shiftable`` environment has its noise even at strength 0."""
         chance = self.settings.actuator_noise
-        return [ActuatorNoise(chance, base.action_spec.n)] if chance or shiftable else []
+        return [ActuatorNoise(chance, base.action_spec)] if chance or shiftable else []
 
     def env(
         self, split: Split, episodes: range, device: Any = "cpu", shiftable: bool = False
     ) -> EnvBase:
         """The split's environment, with its transforms."""
         base = self.base_env(split, episodes, device)
-        transforms = self.transforms(base, split, shiftable) + self.config.objective.transforms(
-            self
-        )
+        transforms = [*self.transforms(base, split, shiftable), *self.config.agent.transforms()]
+        transforms += self.config.objective.transforms(self)
         return TransformedEnv(base, Compose(*transforms)) if transforms else base
 
     @contextmanager
@@ -133,7 +133,7 @@ class Task(ABC):
     ) -> Iterator[EnvBase]:
         """Environments that together hold ``episodes`` episodes, one in each."""
         floats = self.config.agent.acting_floats(
-            self.network_size[1], self.action_spec.n, self.config.evaluation.fractions
+            self.network_size[1], self.actions.count, self.config.evaluation.fractions
         )
         size = min(self.most_episodes(split), max(_FLOATS_IN_A_BATCH // floats, 1), at_most)
         for chosen in self.episode_ranges(episodes, size):
@@ -153,12 +153,14 @@ class Task(ABC):
 
     @cached_property
     def _specs(self) -> tuple[Composite, TensorSpec]:
-        with own_randomness(0), self.opened(Split.CALIBRATION, range(1)) as env:
-            observations = env.observation_spec_unbatched.clone()
-            for transform in self.config.objective.transforms(self):
-                for key in transform.transform_observation_spec(Composite()):
-                    del observations[key]  # the task's encoder does not read these
-            return observations, env.action_spec_unbatched
+        """Without what the agent and the objective add, which the task's encoder does not read."""
+        with own_randomness(0):
+            base = self.base_env(Split.CALIBRATION, range(1), torch.device("cpu"))
+            own = self.transforms(base, Split.CALIBRATION, shiftable=False)
+            env = TransformedEnv(base, Compose(*own)) if own else base
+            specs = env.observation_spec_unbatched.clone(), env.action_spec_unbatched
+            env.close(raise_if_closed=False)
+        return specs
 
     @cached_property
     def first_states(self) -> TensorDictBase:
@@ -170,6 +172,10 @@ class Task(ABC):
     @property
     def action_spec(self) -> TensorSpec:
         return self._specs[1]
+
+    @cached_property
+    def actions(self) -> ActionCodec:
+        return action_codec(self.action_spec)
 
     @property
     def has_masks(self) -> bool:
@@ -196,11 +202,18 @@ class Task(ABC):
         encoder = ObservationEncoder(self.observation_spec, widths, layer_norm)
         return encoder, encoder.features
 
-    def encoder(self) -> tuple[nn.Module, int]:
-        """A new module from the observation keys' entries to features, and their number."""
+    def encoder(self, joined: Sequence[TensorSpec] = ()) -> tuple[nn.Module, int]:
+        """A new module from the observations and ``joined`` vectors to features; their number."""
+        network = self.config.network
+        if not joined:
+            return self._encoder(network.widths)
+        encoder = JoinedEncoder(*self._encoder([]), joined, network.widths, network.layer_norm)
+        return encoder, encoder.features
+
+    def _encoder(self, widths: list[int]) -> tuple[nn.Module, int]:
         network, make, arguments = self.config.network, self.encoder_factory, dict[str, Any]()
         if not self.has_own_encoder:
-            return self.default_encoder(network.widths, network.layer_norm)
+            return self.default_encoder(widths, network.layer_norm)
         if make is None:
             allow_imports_from(self.import_path)
             make, arguments = target_class(network.module or {}, nn.Module, "network.encoder")
@@ -211,18 +224,19 @@ class Task(ABC):
             module = call(make, "network.encoder", **spec, **arguments)
         example = self.observation_spec.zero([2])
         entries = [example[key] for key in self.observation_keys]
-        encoder = WithLayers(module, entries, network.widths, network.layer_norm)
+        encoder = WithLayers(module, entries, widths, network.layer_norm)
         return encoder, encoder.features
 
     @cached_property
     def network_size(self) -> tuple[int, int]:
         """About how many weights the network has, and its widest layer; nothing is allocated."""
-        network, agent, actions = self.config.network, self.config.agent, self.action_spec.n
+        network, agent, actions = self.config.network, self.config.agent, self.actions.count
         with own_randomness(0), torch.device("cpu" if self.has_own_encoder else "meta"):
             encoder, features = self.encoder()
         widths = [features, *network.head, actions * agent.outputs_per_action()]
         weights = sum(part.numel() for part in encoder.parameters())
-        return weights + sum(a * b for a, b in itertools.pairwise(widths)), max(widths[:-1])
+        weights += sum(a * b for a, b in itertools.pairwise(widths))
+        return agent.networks * weights, max(widths[:-1])
 
     def fit_encoder(self, network: nn.Module) -> None:
         """Sets what a new network's encoder takes from random play."""
@@ -268,10 +282,13 @@ class Task(ABC):
 
     def transition_bytes(self) -> int:
         observations = self.observation_spec.zero().values(include_nested=True, leaves_only=True)
-        masks = self.has_masks * self.action_spec.n
-        return (2 + self.config.objective.relabels) * (
-            sum(entry.nbytes for entry in observations) + masks
-        ) + 64
+        masks = self.has_masks * self.actions.count + 4 * self.config.agent.memory_size
+        return (
+            (2 + self.config.objective.relabels)
+            * (sum(entry.nbytes for entry in observations) + masks)
+            + self.action_spec.zero().nbytes
+            + 56
+        )
 
     def storage(self, capacity: int, directory: str | None, device: torch.device) -> Storage:
         if directory is not None:

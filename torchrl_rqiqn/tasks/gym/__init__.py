@@ -1,4 +1,4 @@
-"""Any Gymnasium task with discrete actions."""
+"""Any Gymnasium task."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -19,6 +19,7 @@ class Settings(TaskSettings):
     sensor_noise: float = 0.0  # deviation of the noise on every floating-point observation
     late_masks: bool = False  # masks come, but not with a reset; set where random play finds that
     seed_bits: int = 31  # the size of the seed that each reset gets
+    most_joint_actions: int = 4096  # a MultiDiscrete with more combinations gets a factored head
     convolve_stacks: bool = True  # false treats a stack of colour images as plain numbers
 
     def __post_init__(self) -> None:
@@ -26,6 +27,7 @@ class Settings(TaskSettings):
         at_least(1, max_steps=self.max_steps)
         at_least(0, sensor_noise=self.sensor_noise)
         within(16, 63, seed_bits=self.seed_bits)
+        within(0, 4096, most_joint_actions=self.most_joint_actions)
         for wrapper in self.wrappers:
             has_target("each of env.wrappers", wrapper)
 

@@ -30,6 +30,7 @@ from torchrl_rqiqn.tasks.base.task import Film, Parameter, Task, show_images, tr
 _EPISODES_IN_A_STREAM = 250
 """A split's episodes take their seeds in blocks, so that they do not depend on the batch size."""
 _LARGEST_FRAME = (320, 320)
+_BATCH_OPTIONS = ("late_masks", "seed_bits", "most_joint_actions")
 
 
 class GymTask(Task):
@@ -68,7 +69,7 @@ class GymTask(Task):
 
     def base_env(self, split: Split, episodes: range, device: torch.device) -> EnvBase:
         skipped = 0 if split == Split.TRAINING else episodes.start % _EPISODES_IN_A_STREAM
-        options = {"late_masks": self.settings.late_masks, "seed_bits": self.settings.seed_bits}
+        options = {name: getattr(self.settings, name) for name in _BATCH_OPTIONS}
         seed = self.seed(split, episodes.start - skipped)
         env = GymBatch(self.make, len(episodes), seed, **options)
         env.skip_episodes(skipped)

@@ -1,4 +1,4 @@
-"""A user's own TorchRL environment with discrete actions."""
+"""A user's own TorchRL environment."""
 
 from dataclasses import dataclass, field
 from typing import Any

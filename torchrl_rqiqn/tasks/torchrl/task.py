@@ -1,43 +1,53 @@
 """A TorchRL environment, from its class or from a factory."""
 
+import math
 from functools import cached_property, partial
-from typing import Any
 
 import torch
 from tensordict import NestedKey, TensorDictBase, unravel_key
 from torch import Tensor
-from torchrl.data import Categorical, Composite
+from torchrl.data import Bounded, Categorical, Composite, MultiCategorical
 from torchrl.envs import Compose, EnvBase, SerialEnv, StepCounter, Transform, TransformedEnv
 
 from torchrl_rqiqn._imports import allow_imports_from, call, takes, target_class
 from torchrl_rqiqn.deploy import Interface
-from torchrl_rqiqn.modules.actions import ActionCodec
+from torchrl_rqiqn.envs.actions import BoxCodec, action_codec
 from torchrl_rqiqn.tasks.base import Split
 from torchrl_rqiqn.tasks.base.task import Task
 
 _STEP_COUNT = "steps_so_far"
 
 
-class IndexActions(Transform):
-    """Agents give indices ``[B]``, whatever shape and encoding the environment's actions have."""
+class PlainActions(Transform):
+    """Agents give indices or flat vectors, whatever shape and encoding the environment takes."""
 
     def __init__(self, env: EnvBase) -> None:
         super().__init__(in_keys_inv=["action"], out_keys_inv=["action"])
-        spec = env.action_spec_unbatched
-        self.codec, self.shape = ActionCodec(spec, "action"), spec.shape
-        if spec.shape.numel() != (self.codec.count if self.codec.one_hot else 1):
-            raise ValueError(f"the environment must take one discrete action, not {spec}")
+        spec, self.shape = env.action_spec_unbatched, env.action_spec_unbatched.shape
+        if isinstance(spec, Bounded) and spec.dtype.is_floating_point:
+            spec = Bounded(spec.low.flatten(), spec.high.flatten(), dtype=spec.dtype)
+        self.codec = codec = action_codec(spec)
+        if self.shape.numel() != (codec.count if codec.one_hot else math.prod(codec.shape)):
+            raise ValueError(f"the environment must take one action, not {spec}")
 
-    def _inv_apply_transform(self, index: Tensor) -> Tensor:
-        self._index = index
-        return self.codec.encode(index).reshape(*index.shape, *self.shape)
+    def for_env(self, action: Tensor) -> Tensor:
+        return self.codec.encode(action).reshape(action.shape[0], *self.shape)
+
+    def _inv_apply_transform(self, action: Tensor) -> Tensor:
+        self._plain = action
+        return self.for_env(action)
 
     def _step(self, tensordict: TensorDictBase, after: TensorDictBase) -> TensorDictBase:
-        tensordict.set("action", self._index)  # later transforms read the agent's form
+        tensordict.set("action", self._plain)  # later transforms read the agent's form
         return after
 
     def transform_action_spec(self, spec: Composite) -> Composite:
-        spec["action"] = Categorical(self.codec.count, spec.shape, spec.device)
+        codec, plain = self.codec, Categorical(self.codec.count)
+        if isinstance(codec, BoxCodec):
+            plain = Bounded(codec.low, codec.high, codec.shape, dtype=torch.float32)
+        elif codec.shape:
+            plain = MultiCategorical(codec.sizes)
+        spec["action"] = plain.expand(*spec.shape, *codec.shape).to(spec.device or "cpu")
         return spec
 
 
@@ -62,7 +72,7 @@ class TorchRLTask(Task):
         # Some bits are left for TorchRL, which counts on from a batch's seed.
         env.set_seed(self.seed(split, episodes.start) >> 2)
         limit = StepCounter(self.settings.max_steps, step_count_key=_STEP_COUNT)
-        return TransformedEnv(env, Compose(IndexActions(env), limit), auto_unwrap=False)
+        return TransformedEnv(env, Compose(PlainActions(env), limit), auto_unwrap=False)
 
     def time_limit(self, split: Split) -> int:
         return self.settings.max_steps
@@ -79,9 +89,7 @@ class TorchRLTask(Task):
         return chosen
 
     def interface(self) -> Interface:
-        env: Any = self._batch(1)
-        actions = IndexActions(env)
+        env, interface = self._batch(1), super().interface()
+        interface.for_env = PlainActions(env).for_env
         env.close(raise_if_closed=False)
-        interface = super().interface()
-        interface.actions = actions._inv_apply_transform(torch.arange(actions.codec.count))
         return interface

@@ -61,4 +61,7 @@ class Settings(TaskSettings):
         return "success"
 
     def check(self, config: Any) -> None:
-        """The boat follows every setting."""
+        if self.mirror and config.agent.memory_size:
+            raise ValueError(
+                "a memory cannot be mirrored: with agent.recurrent, set env.mirror=false"
+            )

@@ -103,6 +103,7 @@ class USVTask(Task):
             physics=replace(settings.physics, **changes),
             device=device,
             seed=seed,
+            continuous=settings.continuous,
         )
         if split == Split.TRAINING:
             # An environment counts only its own steps, and may hold a share of the boats.
@@ -224,4 +225,6 @@ class USVTask(Task):
         return steps, lambda index: view.show(steps["pose"][index], steps["observation"][index])
 
     def interface(self) -> BoatInterface:
-        return BoatInterface(self.features(), self.trained_settings.physics)
+        return BoatInterface(
+            self.features(), self.trained_settings.physics, self.settings.continuous
+        )

@@ -1,0 +1,94 @@
+"""Continuous control beside peers: python scripts/control_study.py [TASK WHO [SEED ...]]
+
+TASK is a key of TASKS. WHO is ours, sbx or sb3_contrib; the peers run in the Python that
+PEER_PYTHON names. It measures what docs/results/control.json lacks, one whole command at a time,
+then rewrites the tables of control.md.
+"""
+
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from common import publish, recorded, results
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+from torchrl_rqiqn.reports.tables import table
+
+TASKS = {
+    "Pendulum-v1": (-160, ["experiment=pendulum"]),
+    "LunarLanderContinuous-v3": (250, ["experiment=gym", "env.id=LunarLanderContinuous-v3"]),
+    "Hopper-v5": (2000, ["experiment=gym", "env.id=Hopper-v5"]),
+    "boat": (0.98, ["experiment=usv_best", "actions=continuous"]),
+}
+SEEDS = (0, 1, 2)
+
+
+def ours(task: str, seed: int, *more: str) -> dict[str, Any]:
+    """The seconds to the first score at the goal, in validation or in the final test."""
+    (goal, words), metric = TASKS[task], "success" if task == "boat" else "return"
+    with tempfile.TemporaryDirectory() as folder:
+        command = [Path(sys.executable).with_name("rqiqn"), "train", *words, *more, f"seed={seed}"]
+        started = time.time()
+        subprocess.run([*command, f"run_dir={folder}", "progress=false"], check=True, stdout=2)
+        whole = time.time() - started
+        summary = json.loads(Path(folder, "summary.json").read_text())
+        events = EventAccumulator(str(next(Path(folder).rglob("events.*")).parent)).Reload()
+    tag = f"validation/{metric}"
+    points = events.Scalars(tag) if tag in events.Tags()["scalars"] else []
+    curve = [[round(one.wall_time - started, 1), one.step, round(one.value, 3)] for one in points]
+    curve.append([round(whole, 1), summary["frames"], summary["evaluation"][metric]])
+    return {
+        "seconds": next((seconds for seconds, _, score in curve if score >= goal), None),
+        "curve": curve,
+        "calibration_error": summary["evaluation"].get("calibration_error"),
+    }
+
+
+def peer(who: str, task: str, seed: int) -> dict[str, Any]:
+    """It stops at the score, or after twice our longest whole command, or 400 s if that is more."""
+    limit = max(400, *(2 * row["curve"][-1][0] for row in rows_of(task, "ours")))
+    script = Path(__file__).with_name("benchmarks") / "control_peers.py"
+    command = [os.environ["PEER_PYTHON"], script, who, task, str(seed), str(limit)]
+    return json.loads(subprocess.check_output(command, text=True).splitlines()[-1])
+
+
+def rows_of(task: str, who: str) -> list[dict[str, Any]]:
+    return [row for key, row in results("control").items() if key.startswith(f"{task} {who} ")]
+
+
+def tables() -> dict[str, str]:
+    def seconds(row: dict[str, Any]) -> str:
+        return f"{row['seconds']:.0f}" if row["seconds"] else f"over {row['curve'][-1][0]:.0f}"
+
+    lines = []
+    for task, (goal, _) in TASKS.items():
+        form = ".1%" if task == "boat" else ",.0f"
+        for who in ("ours", "sbx", "sb3_contrib"):
+            if rows := rows_of(task, who):
+                ends = [row["curve"][-1] for row in rows]
+                lines.append(
+                    [
+                        f"{task}, {goal:{form}}",
+                        who,
+                        ", ".join(map(seconds, rows)),
+                        f"{statistics.median(end[0] for end in ends):.0f}",
+                        "; ".join(format(end[2], form) for end in ends),
+                    ]
+                )
+    return {"times": table(["task, score", "", "seconds to it", "whole run", "last score"], lines)}
+
+
+if __name__ == "__main__":
+    if sys.argv[1:]:
+        name, whose, *seeds = sys.argv[1:]
+        measure = ours if whose == "ours" else partial(peer, whose)
+        for number in map(int, seeds or SEEDS):
+            recorded("control", f"{name} {whose} {number}", partial(measure, name, number))
+    publish("control", tables())
