@@ -46,6 +46,9 @@ def own_agent_values(values: dict[str, Any], settings: Any) -> dict[str, Any]:
         for switch in kind.switches():
             on = OmegaConf.select(OmegaConf.create(values), switch)
             if on and switch.partition(".")[0] not in own:
-                raise ValueError(f"agent.{switch} does not apply to agent={values.get('name')}")
+                hint = " without actions=continuous" * (kind is family("agents", "continuous"))
+                raise ValueError(
+                    f"agent.{switch} does not apply to agent={values.get('name')}{hint}"
+                )
     foreign = every_agent_key().keys() - own
     return {key: value for key, value in values.items() if key not in foreign}

@@ -199,7 +199,8 @@ class Dials(gymnasium.Env):
         return self.bits, {}
 
     def step(self, action):
-        assert self.action_space.contains(action) and action.min() > 1
+        assert self.action_space.contains(action)
+        assert action.min() > 1
         return self.bits, float((action == 3 + 5 * self.bits).sum()), True, False, {}
 
 

@@ -78,7 +78,13 @@ FORMS = {
     "whole numbers": (*own("Aim"), "+env.kwargs={low:[-3],high:[9],dtype:int16}", "agent=tqc"),
     "factored": (*own("Dials"), "objective=cvar"),
     "recurrent": (*own("Recall"), *RECURRENT, "agent=c51"),
-    "everything": (*own("Recall"), "+env.kwargs.continuous=true", *RECURRENT, "objective=cvar"),
+    "everything": (
+        *own("Recall"),
+        "+env.kwargs.continuous=true",
+        *RECURRENT,
+        "objective=cvar",
+        "network.encoder=[{_target_:tests.environments.Signs},8]",
+    ),
 }
 
 
@@ -164,6 +170,7 @@ def test_a_users_values_outrank_the_continuous_recipe(call, tmp_path):
     ("words", "message"),
     [
         ("experiment=pendulum agent=dqn", "no form for continuous actions"),
+        ("experiment=cartpole agent.truncation=0.1", "without actions=continuous"),
         ("experiment=cartpole agent=tqc", "CartPole-v1 has discrete actions"),
         ("experiment=cartpole agent=dqn agent.recurrent=true", "does not apply to agent=dqn"),
         ("experiment=usv agent.recurrent=true", "env.mirror=false"),

@@ -38,11 +38,7 @@ def train(config: TrainConfig) -> None:
         RunFolder(config.run_dir).check_unused()
     from torchrl_rqiqn.training import api
 
-    folders = [
-        f"file://{one.path}"
-        for one in hydra.runtime.config_sources
-        if one.provider == "command-line"
-    ]
+    folders = [f"file://{one.path}" for one in hydra.runtime.config_sources if one.schema == "file"]
     words = [*hydra.overrides.task, f"hydra.searchpath={folders}"]
     config = replace(api.for_its_actions(config, words), run_dir=config.run_dir)
     _print_run(lambda: api.train(config))

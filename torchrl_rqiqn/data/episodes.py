@@ -12,6 +12,10 @@ from torchrl.envs import EnvBase, ExplorationType, set_exploration_type
 from torchrl_rqiqn.modules.modes import evaluation_mode
 
 
+def name_of(key: NestedKey) -> str:
+    return key if isinstance(key, str) else ".".join(key)
+
+
 def check_finite(
     state: TensorDictBase, keys: Iterable[NestedKey], rows: Tensor | None = None
 ) -> None:
@@ -21,8 +25,7 @@ def check_finite(
         if not entry.is_floating_point() or not entry.numel() or math.isfinite(entry.sum()):
             continue
         if not (entry if rows is None else entry[rows]).isfinite().all():
-            name = key if isinstance(key, str) else ".".join(key)
-            raise FloatingPointError(f"the environment's {name!r} is not finite")
+            raise FloatingPointError(f"the environment's {name_of(key)!r} is not finite")
 
 
 @torch.no_grad()

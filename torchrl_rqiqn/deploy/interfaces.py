@@ -7,11 +7,8 @@ import torch
 from tensordict import NestedKey, TensorDictBase
 from torch import Tensor
 
+from torchrl_rqiqn.data.episodes import name_of
 from torchrl_rqiqn.envs.gym_batch import GymBatch
-
-
-def name_of(key: NestedKey) -> str:
-    return key if isinstance(key, str) else ".".join(key)
 
 
 class Interface:

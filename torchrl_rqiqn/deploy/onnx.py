@@ -17,13 +17,14 @@ from torchrl.data import Categorical, OneHot
 from torchrl.envs import EnvBase, ExplorationType, set_exploration_type
 
 from torchrl_rqiqn._files import write_atomically
+from torchrl_rqiqn.data.episodes import name_of
 from torchrl_rqiqn.envs.actions import ActionCodec
 from torchrl_rqiqn.envs.gym_batch import GymBatch
 from torchrl_rqiqn.functional import CVaR, Mean
 from torchrl_rqiqn.functional.risk import WithCVaR
 from torchrl_rqiqn.modules import CompiledPolicy, QuantileActor
 
-from .interfaces import GymInterface, Interface, name_of
+from .interfaces import GymInterface, Interface
 
 FORMAT_VERSION = 2
 

@@ -15,6 +15,7 @@ from torchrl_rqiqn.envs.actions import BoxCodec, action_codec
 
 from .actor import QuantileModule
 from .critic import QuantileCritic
+from .modes import evaluation_mode, mode_dependent
 
 _LOWEST_LOG_SCALE, _HIGHEST_LOG_SCALE = -5.0, 1.0
 
@@ -70,6 +71,7 @@ class SquashedPolicy(TensorDictModuleBase):
         if not isinstance(codec := action_codec(spec, action_key), BoxCodec):
             raise ValueError("a SquashedPolicy needs continuous actions: use a QuantileActor")
         self.network, self.in_keys = network, network.in_keys
+        self._paused = mode_dependent(network)
         self.out_keys = self.dist_sample_keys = [action_key]
         spec = spec[action_key] if isinstance(spec, Composite) else spec
         self.spec = Composite({action_key: spec[(0,) * (spec.ndim - 1)]})
@@ -85,7 +87,9 @@ class SquashedPolicy(TensorDictModuleBase):
         return SquashedNormal(loc, log_scale, self.low, self.high)
 
     def forward(self, tensordict: TensorDictBase) -> TensorDictBase:
-        actions, explores = self.get_dist(tensordict), exploration_type() == ExplorationType.RANDOM
+        with evaluation_mode(self._paused):  # so that acting changes no state
+            actions = self.get_dist(tensordict)
+        explores = exploration_type() == ExplorationType.RANDOM
         action = actions.rsample() if explores else actions.deterministic_sample
         return tensordict.set(self.out_keys[0], action)
 

@@ -7,6 +7,8 @@ from tensordict import NestedKey, TensorDictBase
 from tensordict.nn import TensorDictModuleBase
 from torch import Tensor, nn
 
+from .modes import evaluation_mode, mode_dependent
+
 
 class Memory(TensorDictModuleBase):
     """A GRU that adds each observation to ``"memory"`` ``[..., size]``, for the next step.
@@ -24,6 +26,7 @@ class Memory(TensorDictModuleBase):
         super().__init__()
         self.encoder, self.cell, self.keys = encoder, nn.GRUCell(features, size), list(keys)
         self.in_keys, self.out_keys = [*keys, "memory"], [("next", "memory")]
+        self._paused = mode_dependent(encoder)
         with torch.no_grad():  # gates that start out keeping from 2 steps to about 50
             self.cell.bias_hh[size : 2 * size] = torch.linspace(0, 4, size)
 
@@ -34,7 +37,9 @@ class Memory(TensorDictModuleBase):
 
     def forward(self, tensordict: TensorDictBase) -> TensorDictBase:
         before = tensordict["memory"]
-        after = self.cell(self._features(tensordict), before.reshape(-1, before.shape[-1]))
+        with evaluation_mode(self._paused):  # so that acting changes no state
+            features = self._features(tensordict)
+        after = self.cell(features, before.reshape(-1, before.shape[-1]))
         return tensordict.set(("next", "memory"), after.view_as(before))
 
     def recalled(self, batch: TensorDictBase, length: int) -> TensorDictBase:

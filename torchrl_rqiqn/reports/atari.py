@@ -10,6 +10,8 @@ from unicodedata import normalize
 
 import numpy as np
 
+from torchrl_rqiqn.tasks.atari import game_key
+
 RANDOM_AND_HUMAN = {
     "alien": (227.75, 7127.7),
     "battlezone": (2360.0, 37187.5),
@@ -31,11 +33,6 @@ ATARI_5_WEIGHTS = {
 """For the estimate of Aitchison et al. (2023); refitted, not read from their table."""
 _COLUMNS = ("game", "agent", "iteration", "mean", "std")
 _MAX_BYTES = 2**26
-
-
-def game_key(game: str) -> str:
-    """One spelling for ``BattleZone``, ``battle_zone`` and ``Battle Zone``."""
-    return re.sub(r"[\W_]", "", game.lower())
 
 
 def human_normalised(game: str, score: float) -> float | None:

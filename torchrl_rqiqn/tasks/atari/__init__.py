@@ -1,10 +1,16 @@
 """Atari games."""
 
+import re
 from dataclasses import dataclass, field
 from typing import Any
 
 from torchrl_rqiqn._checks import at_least, within
 from torchrl_rqiqn.tasks.base import TaskSettings
+
+
+def game_key(game: str) -> str:
+    """One spelling for ``BattleZone``, ``battle_zone`` and ``Battle Zone``."""
+    return re.sub(r"[\W_]", "", game.lower())
 
 
 @dataclass
@@ -41,4 +47,4 @@ class Settings(TaskSettings):
 
     @property
     def label(self) -> str:
-        return self.game.lower().replace("_", "")
+        return game_key(self.game)
