@@ -79,6 +79,53 @@ class ShiftConfig(PolicyConfig):
 
 
 @dataclass
+class LogConfig:
+    log: str | None = None  # a CSV file with a row for each step
+    observation: list[str] | None = None  # its columns, here and below
+    action: list[str] | None = None  # taken on seeing the row's observation
+    reward: str | None = None
+    episode: str | None = None  # a new one begins wherever this column changes
+    decimal_comma: bool = False  # read 1,250 as 1.25, even if no other number shows it
+
+
+@dataclass
+class CalibrateConfig(PolicyConfig, LogConfig):
+    """Makes a shift monitor from a log of normal operation, or for a run's policy."""
+
+    run_dir: str | None = None  # type: ignore[assignment]
+    output: str = MISSING
+    run_length: float | None = None  # the mean number of steps between false alarms
+    episodes: int = 500  # here and below: for a run
+    false_alarm_rate: float | None = None  # of episodes; null: 0.05
+    env: dict[str, Any] = field(default_factory=dict)  # changes to the task: env.KEY=VALUE
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        within(1, MAX_EPISODES, episodes=self.episodes)
+        within(1e-6, 0.5, false_alarm_rate=self.false_alarm_rate)
+        at_least(10, run_length=self.run_length)
+        if (self.log is None) == (self.run_dir is None):
+            raise ValueError("give either log=FILE.csv or run_dir=RUN")
+        if self.log is None:
+            return
+        for key in ("observation", "action", "run_length"):
+            if getattr(self, key) is None:
+                raise ValueError(f"{key} is required with a log: add {key}=...")
+        if self.false_alarm_rate is not None:
+            raise ValueError("a log is calibrated by run_length, not by false_alarm_rate")
+
+
+@dataclass
+class WatchConfig(LogConfig):
+    """Runs a shift monitor over a log, and writes its alarms."""
+
+    log: str = MISSING
+    monitor: str = MISSING  # it knows its own log's columns
+    output: str = MISSING  # a CSV file with a row for each of the log's
+    figure: str | None = None  # null: beside the output
+
+
+@dataclass
 class ReportConfig:
     """Compares runs across seeds."""
 
@@ -89,9 +136,16 @@ class ReportConfig:
 
 @dataclass
 class ExportConfig(PolicyConfig):
-    """Writes a run's policy as an ONNX file."""
+    """Writes a run's policy, a shift monitor, or both as an ONNX file."""
 
+    run_dir: str | None = None  # type: ignore[assignment]
+    monitor: str | None = None
     output: str = MISSING
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.run_dir is None and self.monitor is None:
+            raise ValueError("run_dir is required: add run_dir=..., or monitor=... for one alone")
 
 
 COMMANDS = {
@@ -99,6 +153,8 @@ COMMANDS = {
     "resume": ResumeConfig,
     "evaluate": EvaluateConfig,
     "shift": ShiftConfig,
+    "calibrate": CalibrateConfig,
+    "watch": WatchConfig,
     "report": ReportConfig,
     "export": ExportConfig,
 }

@@ -16,6 +16,7 @@ Schema = TypeVar("Schema")
 _PATH_KEYS = (
     *("run_dir", "init_from", "scenes", "output", "figure", "figures", "video", "baseline"),
     *("evaluation.scenes", "replay.directory"),
+    *("log", "monitor", "reward", "episode"),  # the last two are a log's columns
 )
 
 
@@ -65,8 +66,8 @@ def hydra_word(word: str, sweep: bool = False) -> str:
         return ",".join(map(quoted, found))
 
     key, _, value = word.partition("=")
-    if key == "runs" and value:
-        return f"runs=[{items(value[1:-1]) if value[0] + value[-1] == '[]' else quoted(value)}]"
+    if key in ("runs", "observation", "action") and value:
+        return f"{key}=[{items(value[1:-1]) if value[0] + value[-1] == '[]' else quoted(value)}]"
     if key in _PATH_KEYS and value not in ("", "null"):
         return f"{key}={items(value) if sweep else quoted(value)}"
     if key == "network.encoder" and value.startswith("{"):  # one module is a list of one

@@ -3,6 +3,7 @@ from .data import NStep as NStep
 from .data import PrioritySampler as PrioritySampler
 from .data import play as play
 from .deploy import export as export
+from .deploy import export_monitor as export_monitor
 from .envs.gym_batch import GymBatch as GymBatch
 from .episode_cvar import EpisodeCVaRActor as EpisodeCVaRActor
 from .episode_cvar import RelabelTarget as RelabelTarget

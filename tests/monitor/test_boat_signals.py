@@ -9,7 +9,6 @@ from tests.helpers import OPEN_WATER, ROOT, needs_compiler
 from torchrl_rqiqn.envs.usv import Physics, Scenes, USVEnv
 from torchrl_rqiqn.evaluation.shift import ShiftStudy
 from torchrl_rqiqn.monitor import SonarGaps, Step, VortexStrength, VortexSurvey
-from torchrl_rqiqn.monitor.scoring import refresh
 from torchrl_rqiqn.monitor.survey import fit_vortices
 from torchrl_rqiqn.tasks import Split
 
@@ -26,7 +25,8 @@ def values(signal, vortices, **physics):
     env, policy = passing(vortices, **physics)
     memory, found = torch.zeros(1, signal.memory_size), []
     for time, s in enumerate(env.rollout(49, policy).unbind(1)):
-        refresh([signal], [memory], time)
+        if signal.period and time % signal.period == 0:
+            signal.refresh(memory)
         found.append(signal(Step(s, s["next"], s["action"], None, None), memory)[0].tolist())
     return found
 

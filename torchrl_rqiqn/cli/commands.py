@@ -14,15 +14,24 @@ from hydra.types import RunMode
 
 from torchrl_rqiqn._files import write_atomically
 from torchrl_rqiqn.configs.commands import (
+    CalibrateConfig,
     EvaluateConfig,
     ExportConfig,
+    LogConfig,
     PolicyConfig,
     ReportConfig,
     ResumeConfig,
     ShiftConfig,
+    WatchConfig,
 )
 from torchrl_rqiqn.configs.schema import TrainConfig
-from torchrl_rqiqn.reports.tables import number, printable, results_table, shift_tables
+from torchrl_rqiqn.reports.tables import (
+    alarms_table,
+    number,
+    printable,
+    results_table,
+    shift_tables,
+)
 from torchrl_rqiqn.runs.folder import RunFolder
 
 
@@ -109,11 +118,80 @@ def shift(config: ShiftConfig) -> None:
     print(shift_tables(config.parameter, findings.baseline, findings.rows))
     alarms = number("alarm_rate", findings.baseline["alarm_rate"])
     print(
-        f"\nDIFFERENT is a change above {findings.threshold:#.4g}. Alarms with no shift: {alarms}."
+        f"\nThe verdict is the poster's, on the spread alone: DIFFERENT is a change above "
+        f"{findings.threshold:#.4g}.\nThe monitor also watches the dynamics. Its alarms with no "
+        f"shift: {alarms}."
     )
     _write_json(findings.rows, output)
     figure = save_figure(plot_spread(findings.curves), figure, config.figure is not None)
     print(printable(f"Spread over time: {figure}"))
+
+
+def calibrate(config: CalibrateConfig) -> None:
+    output = _output(config.output, ".pt")
+    assert output is not None
+    from torchrl_rqiqn.monitor import ShiftMonitor, calibrate_on_log
+
+    if output.exists():
+        try:
+            ShiftMonitor.load(output)
+        except ValueError:
+            raise FileExistsError(f"{config.output} is no monitor: choose another name") from None
+    if config.log is not None:
+        assert config.run_length is not None
+        log = _log(config, {})
+        monitor = calibrate_on_log(log, config.run_length)
+        promise = f"False alarms are {monitor.run_length:,.0f} steps apart or more on average."
+    else:
+        from torchrl_rqiqn.evaluation.shift import calibrated_monitor
+        from torchrl_rqiqn.runs.loading import isolated
+
+        task, actor = _load(config, env=config.env)
+        rate = config.false_alarm_rate or 0.05
+        with isolated(task.config):
+            monitor = calibrated_monitor(task, actor, config.episodes, rate, config.run_length)
+        promise = (
+            f"At most {100 * rate:g}% of normal episodes raise an alarm within {monitor.horizon:,} "
+            f"steps. After that, false alarms are {monitor.run_length:,.0f} steps apart or more on "
+            "average."
+        )
+    monitor.save(output)
+    print(printable(f"Saved {config.output}, with the signals {', '.join(monitor.names)}."))
+    print(promise)
+
+
+def watch(config: WatchConfig) -> None:
+    output, figure = _output(config.output, ".csv"), _output(config.figure, ".png")
+    assert output is not None
+    from torchrl_rqiqn.monitor import ShiftMonitor, write_alarms
+    from torchrl_rqiqn.reports.figures import plot_scores
+    from torchrl_rqiqn.reports.files import save_figure
+
+    monitor = ShiftMonitor.load(Path(config.monitor).expanduser())
+    found = write_alarms(monitor, _log(config, monitor.detector.log_columns or {}), output)
+    if unused := [name for name in monitor.names if name not in found.signals]:
+        print(f"The log lacks what these signals read: {', '.join(unused)}.")
+    print(f"{found.alarms:,} alarms in {found.rows:,} rows.", end=" ")
+    if monitor.horizon:
+        print(f"Normal episodes have one with a chance of {100 * monitor.false_alarm_rate:g}%.")
+    else:
+        print(f"By chance there would be up to about {found.rows / monitor.run_length:,.1f}.")
+    if found.alarms:
+        print(f"\n{alarms_table(found.causes)}\n")
+    picture = plot_scores(*found.envelope.points(), found.signals)
+    figure = save_figure(picture, figure or output.with_suffix(".png"), figure is not None)
+    print(printable(f"Saved {config.output}. Scores over time: {figure}"))
+
+
+def _log(config: LogConfig, known: dict[str, Any]) -> Any:
+    """The log, with the columns that ``config`` names in place of the ``known`` ones."""
+    from torchrl_rqiqn.monitor import CsvLog, LogColumns
+
+    given = {key: getattr(config, key) for key in ("observation", "action", "reward", "episode")}
+    names = known | {key: value for key, value in given.items() if value is not None}
+    if not names.keys() >= {"observation", "action"}:
+        raise ValueError("this monitor knows no columns: add observation=[...] action=[...]")
+    return CsvLog(Path(str(config.log)).expanduser(), LogColumns(**names), config.decimal_comma)
 
 
 def report(config: ReportConfig) -> None:
@@ -128,9 +206,16 @@ def export(config: ExportConfig) -> None:
     output = _output(config.output, ".onnx")
     assert output is not None
     from torchrl_rqiqn import deploy
+    from torchrl_rqiqn.monitor import ShiftMonitor
 
-    task, actor = _load(config)
-    policy = deploy.export(actor, output, task)
+    monitor = (
+        None if config.monitor is None else ShiftMonitor.load(Path(config.monitor).expanduser())
+    )
+    if config.run_dir is None and monitor is not None:
+        policy: Any = deploy.export_monitor(monitor, output)
+    else:
+        task, actor = _load(config)
+        policy = deploy.export(actor, output, task, monitor)
     inputs, outputs = ", ".join(policy.inputs), ", ".join(policy.outputs)
     print(printable(f"Saved {config.output}. Inputs: {inputs}. Outputs: {outputs}."))
     if "risk_level" in policy.inputs:

@@ -1,6 +1,6 @@
-"""A policy as one ONNX file."""
+"""A policy or a monitor as one ONNX file."""
 
 from .interfaces import GymInterface, Interface
-from .onnx import export
+from .onnx import export, export_monitor
 
-__all__ = ["GymInterface", "Interface", "export"]
+__all__ = ["GymInterface", "Interface", "export", "export_monitor"]

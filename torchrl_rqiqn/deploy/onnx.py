@@ -1,4 +1,4 @@
-"""Writes an actor, with its interface, as one ONNX graph."""
+"""Writes an actor with its interface, a monitor, or both, as one ONNX graph."""
 
 import copy
 import logging
@@ -20,8 +20,10 @@ from torchrl_rqiqn.envs.gym_batch import GymBatch
 from torchrl_rqiqn.functional import CVaR, Mean
 from torchrl_rqiqn.functional.risk import WithCVaR
 from torchrl_rqiqn.modules import CompiledPolicy, QuantileActor
+from torchrl_rqiqn.monitor import ShiftMonitor
 
 from .interfaces import GymInterface, Interface, name_of
+from .monitor import DeployedMonitor, PolicyWatcher
 
 FORMAT_VERSION = 2
 
@@ -43,8 +45,14 @@ class DeployedPolicy(nn.Module):
     ``risk_level`` ``[B]`` is a CVaR level, applied on top of any other measure that the actor has.
     """
 
-    def __init__(self, actor: TensorDictModuleBase, interface: Interface) -> None:
+    def __init__(
+        self,
+        actor: TensorDictModuleBase,
+        interface: Interface,
+        watcher: PolicyWatcher | None = None,
+    ) -> None:
         super().__init__()
+        self.watcher = watcher
         self.actor, self.interface = copy.deepcopy(actor).cpu().eval(), interface
         self.inputs, self.level = dict(interface.inputs), 1.0
         if isinstance(self.actor, QuantileActor) and "target" not in self.actor.out_keys:
@@ -55,7 +63,7 @@ class DeployedPolicy(nn.Module):
                 risk = _Precomputed(risk(self.actor.fractions.grid(torch.empty(0))))
             self.actor.risk = WithCVaR(risk)
             self.inputs["risk_level"] = torch.full((2,), self.level)
-        self.inputs |= interface.state
+        self.inputs |= interface.state | (watcher.inputs if watcher else {})
         self.outputs = list(self._act(self.inputs))
 
     def forward(self, *tensors: Tensor) -> tuple[Tensor, ...]:
@@ -77,6 +85,7 @@ class DeployedPolicy(nn.Module):
             **self.interface.next_state(acted.set(key, action)),
             **{name_of(out): acted[out] for out in recurrent},
             **({"used_target": acted["target"]} if "target" in given else {}),
+            **(self.watcher(given, acted) if self.watcher else {}),
         }
 
 
@@ -89,7 +98,10 @@ def _allowed(action: Tensor, mask: Tensor) -> Tensor:
 
 
 def export(
-    actor: TensorDictModuleBase, path: str | PathLike[str], env: EnvBase | TensorDictBase | Any
+    actor: TensorDictModuleBase,
+    path: str | PathLike[str],
+    env: EnvBase | TensorDictBase | Any,
+    monitor: ShiftMonitor | None = None,
 ) -> DeployedPolicy:
     """Writes ``actor`` as an ONNX file for any batch size. It needs the ``export`` extra.
 
@@ -99,31 +111,56 @@ def export(
         env: the actor's environment, or a state from it: the file takes the entries that the actor
             reads. For a plain :class:`GymBatch`, or the task that :func:`load_run` gives, the file
             takes and gives exactly what the underlying environment does.
+        monitor: one that was calibrated with this actor. Each call then also scores the transition
+            that led to its observation.
 
     Returns:
         The exported module, whose ``inputs`` and ``outputs`` are the file's.
     """
-    if find_spec("onnxscript") is None:
-        raise ValueError("export needs its extra: pip install 'torchrl-rqiqn[export]'")
+    _check_extra()
     actor = actor.policy if isinstance(actor, CompiledPolicy) else actor
-    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    watcher = None if monitor is None else PolicyWatcher(monitor)
     with set_exploration_type(ExplorationType.DETERMINISTIC):
-        policy = DeployedPolicy(actor, _interface(actor, env)).eval()
-        model = _model(policy, any_batch=True)
-        if any(one.type.tensor_type.shape.dim[0].dim_value for one in model.graph.input):
-            warnings.warn("the network fixes its batch size, so the file takes 1", stacklevel=2)
-            model = _model(policy, any_batch=False)
-    # The exporter notes each node's source file, and those are paths of this machine.
-    for node in [*model.graph.node, *(one for part in model.functions for one in part.node)]:
-        del node.metadata_props[:]
-    for key, value in (("format_version", FORMAT_VERSION), ("risk_level", policy.level)):
-        model.metadata_props.add(key=key, value=str(value))
-    with write_atomically(Path(path)) as file:
-        file.write(model.SerializeToString())
+        policy = DeployedPolicy(actor, _interface(actor, env), watcher).eval()
+        _write(
+            policy, Path(path), {"risk_level": policy.level, **(watcher.names if watcher else {})}
+        )
     return policy
 
 
-def _model(policy: DeployedPolicy, any_batch: bool) -> Any:
+def export_monitor(monitor: ShiftMonitor, path: str | PathLike[str]) -> DeployedMonitor:
+    """Writes a monitor alone as an ONNX file that scores a transition of each of B streams.
+
+    Returns:
+        The exported module, whose ``inputs`` and ``outputs`` are the file's.
+    """
+    _check_extra()
+    deployed = DeployedMonitor(monitor).eval()
+    _write(deployed, Path(path), deployed.core.names)
+    return deployed
+
+
+def _check_extra() -> None:
+    if find_spec("onnxscript") is None:
+        raise ValueError("export needs its extra: pip install 'torchrl-rqiqn[export]'")
+
+
+def _write(module: DeployedPolicy | DeployedMonitor, path: Path, metadata: dict[str, Any]) -> None:
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    model = _model(module, any_batch=True)
+    if any(one.type.tensor_type.shape.dim[0].dim_value for one in model.graph.input):
+        warnings.warn("the network fixes its batch size, so the file takes 1", stacklevel=3)
+        model = _model(module, any_batch=False)
+    # The exporter notes each node's source file, and those are paths of this machine.
+    for node in [*model.graph.node, *(one for part in model.functions for one in part.node)]:
+        del node.metadata_props[:]
+    for key, value in {"format_version": FORMAT_VERSION, **metadata}.items():
+        model.metadata_props.add(key=key, value=str(value))
+    with write_atomically(path) as file:
+        file.write(model.SerializeToString())
+
+
+def _model(policy: DeployedPolicy | DeployedMonitor, any_batch: bool) -> Any:
     batch = {0: torch.export.Dim("batch")}
     with warnings.catch_warnings(action="ignore"):
         program = torch.onnx.export(

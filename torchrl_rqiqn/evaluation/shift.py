@@ -1,6 +1,6 @@
 """The shift study: the poster's protocol, with the monitor beside it."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -21,6 +21,7 @@ from torchrl_rqiqn.monitor.calibration import check_enough
 from torchrl_rqiqn.tasks import Split, Task
 
 from .calibration import PredictingPolicy
+from .tail import tail_figures
 
 SMALLEST_CHANGE = 0.1
 DEVIATIONS = 2
@@ -47,6 +48,31 @@ class Trial:
             "alarm_rate": len(caught) / len(delays) if len(delays) else None,
             "median_delay": float(caught.quantile(0.5)) if len(caught) else None,
         }
+
+
+def calibrated_monitor(
+    task: Task,
+    actor: TensorDictModuleBase,
+    episodes: int,
+    false_alarm_rate: float,
+    run_length: float | None = None,
+    batch: int = 250,
+) -> ShiftMonitor:
+    """The task's monitor for ``actor``, without the signals that need quantiles if it has none."""
+    check_enough(episodes, false_alarm_rate)
+    predicts = "quantiles" in actor.out_keys
+    signals = [signal for signal in task.signals() if predicts or not signal.reads_quantiles]
+    if not signals:
+        raise ValueError(
+            "a monitor of a task that has only images needs quantiles, and DQN has none"
+        )
+    keys = task.monitored_keys()
+    record = [*["quantiles"] * predicts, ("next", "done"), *keys, *(("next", key) for key in keys)]
+    normal = (
+        play(env, actor, record) for env in task.batches(Split.MONITOR, episodes, False, batch)
+    )
+    with own_randomness(derive_seed(Split.MONITOR)):
+        return ShiftMonitor(signals).calibrate(normal, false_alarm_rate, run_length=run_length)
 
 
 class ShiftStudy:
@@ -76,15 +102,9 @@ class ShiftStudy:
 
     def calibrate(self, episodes: int, false_alarm_rate: float) -> None:
         """Calibrates the monitor on normal episodes that no trial plays."""
-        check_enough(episodes, false_alarm_rate)
-        with own_randomness(derive_seed(Split.MONITOR)):
-            self.monitor.calibrate(self._normal_rollouts(episodes), false_alarm_rate)
-
-    def _normal_rollouts(self, episodes: int) -> Iterator[TensorDictBase]:
-        keys = self.task.monitored_keys()
-        record = ["quantiles", ("next", "done"), *keys, *(("next", key) for key in keys)]
-        for env in self.task.batches(Split.MONITOR, episodes, at_most=self.batch):
-            yield play(env, self.actor, record)
+        self.monitor = calibrated_monitor(
+            self.task, self.actor, episodes, false_alarm_rate, batch=self.batch
+        )
 
     def trial(
         self,
@@ -156,6 +176,8 @@ def shift_row(
 ) -> dict[str, Any]:
     mean = float(trial.late_spread.mean())
     delta = mean - float(baseline.late_spread.mean())
+    returns = trial.metrics["return"].double()
+    tail = tail_figures(returns)
     return {
         "value": value,
         "mean_spread": mean,
@@ -163,6 +185,8 @@ def shift_row(
         "verdict": "SAME" if abs(delta) <= threshold else "DIFFERENT",
         **trial.detection(onset),
         "mean_length": float(trial.lengths.double().mean()),
+        "return": float(returns.mean()),
+        **{key: tail[key] for key in ("return_minimum", "var", "cvar")},
     }
 
 

@@ -1,14 +1,22 @@
 """Shift detection: signals, a calibrated monitor, and what to do about an alarm."""
 
+from .alarms import calibrate_on_log, write_alarms
 from .boat import SonarGaps, VortexStrength
 from .calibration import episodes_needed
-from .monitor import ShiftMonitor
+from .logs import CsvLog, LogColumns
+from .monitor import Reading, ShiftMonitor
+from .recordings import recording
+from .residual import Residual, Reward
 from .response import ShiftResponse
-from .signals import Residual, Signal, Spread, Step, Surprise
+from .signals import Signal, Spread, Step, Surprise
 from .survey import VortexSurvey
 
 __all__ = [
+    "CsvLog",
+    "LogColumns",
+    "Reading",
     "Residual",
+    "Reward",
     "ShiftMonitor",
     "ShiftResponse",
     "Signal",
@@ -18,5 +26,8 @@ __all__ = [
     "Surprise",
     "VortexStrength",
     "VortexSurvey",
+    "calibrate_on_log",
     "episodes_needed",
+    "recording",
+    "write_alarms",
 ]

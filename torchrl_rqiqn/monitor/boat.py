@@ -33,6 +33,8 @@ class VortexStrength(Signal):
     substeps: int = 5
     physics: dict[str, Any] = field(default_factory=lambda: asdict(Physics()))
     name = "vortex"
+    reads_quantiles = False
+    resolution = 1e-4
     memory_size = 4 * _SAMPLES + 4  # one spare: a complex view needs rows of even length
 
     def keys(self) -> list[NestedKey]:
@@ -58,6 +60,8 @@ class SonarGaps(Signal):
     """How many beams miss between two neighbours that hit: obstacles have no holes."""
 
     name = "sonar"
+    reads_quantiles = False
+    resolution = 1e-4
     compilable = True
 
     def keys(self) -> list[NestedKey]:

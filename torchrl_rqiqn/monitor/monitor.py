@@ -1,102 +1,141 @@
-"""The shift monitor, a TorchRL transform."""
+"""The shift monitor: a TorchRL transform that also watches plain loops and recordings."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+import copy
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
-from tensordict import NestedKey, TensorDict, TensorDictBase
+from tensordict import TensorDict, TensorDictBase
 from torch import Tensor
 from torchrl.data import Categorical, Composite, Unbounded
 from torchrl.envs import Transform
 from torchrl.record.loggers import Logger
 
+from torchrl_rqiqn._checks import at_least
 from torchrl_rqiqn._compiled import Compiled
 from torchrl_rqiqn._files import load_tensors, save_tensors
 from torchrl_rqiqn._rows import with_rows
-from torchrl_rqiqn.functional import pick_action, quantile_spread
-from torchrl_rqiqn.modules import QuantileActor
+from torchrl_rqiqn.modules.actor import QuantileModule
 
-from .boat import SonarGaps, VortexStrength
-from .calibration import check_enough, conformal_threshold, fitted_count
-from .episodes import Episodes
-from .scoring import (
-    averaged,
-    first_averages,
-    fit_ranges,
-    new_memories,
-    peak_scores,
-    refresh,
-    scored,
-)
-from .signals import Residual, Signal, Spread, Step, Surprise
-from .survey import VortexSurvey
+from .calibration import calibrate_on_episodes, episodes_needed
+from .chart import NEVER, Verdict
+from .detector import Detector
+from .formats import BUILT_IN, FORMAT_VERSION, LinearResidual, is_plain, restored, stored
+from .reading import Reader, observation_keys
+from .recordings import first_episodes, in_order, one_transition, read_steps
+from .replay import ChartReplay, SignalReplay
+from .residual import Residual, Reward
+from .signals import Signal, Spread, Surprise
+from .streams import SHORTEST_RUN_LENGTH, calibrate_on_stream
 
-FORMAT_VERSION = 1
-_BUILT_IN: tuple[type[Signal], ...] = (
-    Spread,
-    Surprise,
-    Residual,
-    VortexStrength,
-    VortexSurvey,
-    SonarGaps,
-)
-_WRITTEN = ("shift_scores", "shift_alarm", "shift_signal", "shift_calm", "shift_calm_episodes")
-_SETTINGS = ("threshold", "false_alarm_rate", "horizon")
-_TIE_MARGIN = 1e-3
-"""Where episodes repeat, scores tie with the threshold, and rounding must not tip them over."""
-NEVER = 2**40
-"""What ``"shift_calm"`` starts from: no alarm yet in this episode."""
+_VERDICT = ("shift_scores", "shift_alarm", "shift_signal", "shift_column")
+_WRITTEN = (*_VERDICT, "shift_calm", "shift_calm_episodes")
+
+
+class Reading(NamedTuple):
+    """What :meth:`ShiftMonitor.step` says of a transition. It is true if it is an alarm."""
+
+    alarm: bool
+    signal: str | None  # the one that raised the alarm
+    column: str | None  # the input behind it, where the signal has one
+    scores: dict[str, float]
+
+    def __bool__(self) -> bool:
+        return self.alarm
 
 
 class ShiftMonitor(Transform):
     """Scores every transition, and raises an alarm when the environment no longer looks normal.
 
-    It reads the ``"quantiles"`` that a :class:`QuantileActor` writes. For each environment it adds
-    ``"shift_scores"`` ``[..., signals]``, and, as ``[..., 1]``: ``"shift_alarm"``;
-    ``"shift_signal"``, the index in ``names`` of the signal that raised it, or -1;
+    It watches any policy. As a transform it adds, for each environment, ``"shift_scores"``
+    ``[..., signals]``, and as ``[..., 1]``: ``"shift_alarm"``; ``"shift_signal"`` and
+    ``"shift_column"``, the indices in ``names`` and ``columns`` of what raised it, or -1;
     ``"shift_calm"``, the steps since this episode's last alarm; and ``"shift_calm_episodes"``, the
-    episodes that have ended since one that had an alarm. A score that is not a number is an alarm.
-    Every episode's scores start afresh.
+    episodes that have ended since one that had an alarm. A reading that is not a number is an
+    alarm. Every episode's scores start afresh. Called on a recorded rollout ``[..., T]``, it writes
+    the first four under ``"next"``. For a loop without TorchRL there is :meth:`step`.
 
     Args:
-        signals: by default :class:`Spread`, :class:`Surprise` and :class:`Residual`.
+        signals: by default :class:`Residual`, after :class:`Spread` and :class:`Surprise` if the
+            policy writes ``"quantiles"``, or else before :class:`Reward` if there are rewards.
         actor: computes the quantiles where the acting policy writes none.
 
     Attributes:
         threshold: an alarm is any score above it.
         signal_thresholds: ``[signals]``; for the same false-alarm rate with one signal alone.
-        horizon: the longest calibration episode; the rate holds for episodes up to this long.
+        false_alarm_rate, horizon: the rate holds for episodes up to this long.
+        run_length: past the horizon, false alarms are at least this many steps apart on average.
     """
 
     def __init__(
-        self, signals: Sequence[Signal] | None = None, actor: QuantileActor | None = None
+        self, signals: Sequence[Signal] | None = None, actor: QuantileModule | None = None
     ) -> None:
         super().__init__()
+        self._chooses_signals = signals is None
         self.signals = [Spread(), Surprise(), Residual()] if signals is None else list(signals)
-        self.names = [signal.name for signal in self.signals]
         if not self.names or len(set(self.names)) < len(self.names):
             raise ValueError(f"a monitor needs signals with distinct names, not {self.names}")
         self._actor = (actor,)  # in a tuple, so that its weights are not the monitor's
-        self._fitted: dict[str, Tensor] = {}
-        self._state: list[Tensor] = []
-        self._time, self._compiled = 0, False
+        self._compiled = False
+        self._use(None)
+
+    def _use(self, detector: Detector | None) -> None:
+        self._detector, self.signals = detector, detector.signals if detector else self.signals
         self._program: Compiled | None = None
-        self.threshold, self.false_alarm_rate, self.horizon = float("nan"), float("nan"), 0
+        self._state: list[Tensor] = []  # episodes and steps since an alarm, then the detector's
+        self._time = 0
+        self.reset()
+
+    @property
+    def detector(self) -> Detector:
+        """The calibrated core."""
+        if self._detector is None:
+            raise RuntimeError("calibrate the monitor, or load one, before using it")
+        return self._detector
+
+    @property
+    def names(self) -> list[str]:
+        return [signal.name for signal in self.signals]
+
+    @property
+    def columns(self) -> list[str]:
+        return self.detector.columns
+
+    @property
+    def threshold(self) -> float:
+        return self._detector.chart.threshold if self._detector else float("nan")
+
+    @threshold.setter
+    def threshold(self, value: float) -> None:
+        chart = self.detector.chart
+        later = chart.stream_threshold + value - chart.threshold
+        self.detector.chart = replace(chart, threshold=value, stream_threshold=later)
+        self._program = None
 
     @property
     def signal_thresholds(self) -> Tensor:
-        return self._fitted["signal_thresholds"]
+        return self.detector.signal_thresholds
 
     @property
-    def _keys(self) -> list[NestedKey]:
-        return list(dict.fromkeys(key for signal in self.signals for key in signal.keys()))  # noqa: SIM118
+    def false_alarm_rate(self) -> float:
+        return self._detector.false_alarm_rate if self._detector else float("nan")
+
+    @property
+    def horizon(self) -> int:
+        return self._detector.horizon if self._detector else 0
+
+    @property
+    def run_length(self) -> float:
+        return self._detector.run_length if self._detector else float("nan")
 
     def compile(self) -> ShiftMonitor:
-        """Compiles the scoring at the next step, which then takes some seconds."""
+        """Compiles the transform's scoring at its next step, which then takes some seconds."""
         if others := [signal.name for signal in self.signals if not signal.compilable]:
             raise ValueError(f"these signals are not marked compilable: {', '.join(others)}")
         self._compiled = True
@@ -105,62 +144,165 @@ class ShiftMonitor(Transform):
     def clone(self) -> ShiftMonitor:
         """A monitor with the same calibration, for another environment."""
         other: ShiftMonitor = super().clone()
-        other._state, other._program = [], None
+        other.signals = [copy.copy(signal) for signal in self.signals]
+        other._use(self._detector and replace(self._detector, signals=other.signals))
         return other
+
+    def only(self, *names: str) -> ShiftMonitor:
+        """A clone with just these signals. Its thresholds stay, so it has no more false alarms."""
+        if not names or not set(names) <= set(self.names):
+            raise ValueError(f"choose among the signals {', '.join(self.names)}, not {list(names)}")
+        other = self.clone()
+        other._chooses_signals = False
+        other._use(other.detector.only(names))
+        return other
+
+    # Calibration
 
     @torch.no_grad()
     def calibrate(
-        self, rollouts: TensorDictBase | Iterable[TensorDictBase], false_alarm_rate: float = 0.05
+        self,
+        rollouts: TensorDictBase | Iterable[TensorDictBase],
+        false_alarm_rate: float | None = None,
+        *,
+        run_length: float | None = None,
     ) -> ShiftMonitor:
-        """Learns what is normal, so that at most that share of normal episodes raises an alarm.
+        """Learns what is normal, from episodes or, given only ``run_length``, from a stream.
 
         Args:
-            rollouts: ``[..., T]`` from a reset, with the policy that will be watched, as
-                ``env.rollout(limit, actor, break_when_any_done=False)`` gives. Each row's first
-                episode counts.
+            rollouts: ``[..., T]`` with the policy that will be watched. For episodes, they begin at
+                a reset, as ``env.rollout(limit, actor, break_when_any_done=False)`` gives them, and
+                each row's first episode counts. For a stream every step counts, and a rollout
+                ``[T]`` continues the one before it. :func:`recording` makes one of arrays.
+            false_alarm_rate: the share of normal episodes that may raise an alarm; 0.05 by default.
+            run_length: the mean number of steps between false alarms. With episodes it holds past
+                the horizon, and is by default the longest that they can vouch for.
         """
+        at_least(SHORTEST_RUN_LENGTH, run_length=run_length)
+        rate = 0.05 if false_alarm_rate is None else false_alarm_rate
+        episodes_needed(rate)
         several = [rollouts] if isinstance(rollouts, TensorDictBase) else rollouts
-        episodes = Episodes.of(several, self._read, self._keys)
-        check_enough(len(episodes), false_alarm_rate)
-        order = torch.randperm(len(episodes), generator=torch.Generator().manual_seed(0))
-        fitting = order.to(episodes.lengths.device) < fitted_count(len(episodes))
-        fitted = fit_ranges(self.signals, episodes.select(fitting))
-        peaks = peak_scores(self.signals, episodes.select(~fitting).with_rounding_noise(), fitted)
-        if not peaks.isfinite().all():
-            raise ValueError("a signal is not finite on the calibration episodes")
-        peaks = peaks + _TIE_MARGIN * (1 + peaks.abs())
-        fitted["signal_thresholds"] = conformal_threshold(peaks, false_alarm_rate)
-        self.threshold = float(conformal_threshold(peaks.amax(1), false_alarm_rate))
-        self.false_alarm_rate, self.horizon = false_alarm_rate, int(episodes.lengths.max())
-        self._fitted, self._state, self._program = fitted, [], None
+        is_stream = false_alarm_rate is None and run_length is not None
+        if is_stream and isinstance(several, Iterator):
+            several = list(several)  # a stream is read more than once
+
+        def pieces() -> Iterator[TensorDictBase]:
+            checked = map(_checked_rollout, several)
+            return in_order(checked) if is_stream else map(first_episodes, checked)
+
+        remaining = pieces()
+        if (first := next(remaining, None)) is None:
+            raise ValueError("there are no steps to calibrate on")
+        signals = self._signals_for(first := self._with_quantiles(first))
+        reader = Reader.of(signals, first)
+
+        def read(these: Iterable[TensorDictBase]) -> Iterator[TensorDictBase]:
+            return (read_steps(reader, signals, self._readable(one, reader)) for one in these)
+
+        if is_stream and run_length is not None:
+            self._use(calibrate_on_stream(signals, reader, lambda: read(pieces()), run_length))
+        else:
+            steps = torch.cat(list(read(itertools.chain([first], remaining))))
+            self._use(calibrate_on_episodes(signals, reader, steps, rate, run_length))
         return self
 
-    def _quantiles(self, state: TensorDictBase) -> Tensor:
-        if (quantiles := state.get("quantiles", None)) is not None:
-            return quantiles
-        if (actor := self._actor[0]) is None:
-            raise KeyError("the policy wrote no 'quantiles': give ShiftMonitor the actor")
-        return actor.quantiles(state, actor.risk_fractions(state))
+    def _signals_for(self, steps: TensorDictBase) -> list[Signal]:
+        signals = [
+            Residual(one.keys()) if isinstance(one, LinearResidual) else one for one in self.signals
+        ]
+        if self._chooses_signals:
+            rewarded, predicted = "reward" in steps["next"], "quantiles" in steps
+            signals = [Spread()] if predicted else []
+            signals += [Surprise()] if predicted and rewarded else []
+            if observation_keys(steps) or not signals:
+                signals += [Residual(), Reward()] if rewarded and not predicted else [Residual()]
+        for signal in signals:
+            signal.choose_keys(steps)
+        return signals
 
-    def _read(self, state: TensorDictBase, after: TensorDictBase) -> Step:
-        quantiles, action = self._quantiles(state), state.get("action")
-        if action.ndim > 1:
-            action = action.long().argmax(1) if action.shape[1] > 1 else action[:, 0]
-        taken = pick_action(quantiles.detach(), action).float()
-        spread = quantile_spread(taken).clamp_min(1e-6).unsqueeze(1)
-        return Step(state, after, action, taken.mean(1, keepdim=True), spread)
+    def _with_quantiles(self, state: TensorDictBase) -> TensorDictBase:
+        if (actor := self._actor[0]) is None or state.get("quantiles", None) is not None:
+            return state
+        return state.copy().set("quantiles", actor.quantiles(state, actor.risk_fractions(state)))
+
+    def _readable(self, state: TensorDictBase, reader: Reader) -> TensorDictBase:
+        return self._with_quantiles(state) if reader.fractions else state
+
+    def _on(self, device: torch.device) -> Detector:
+        if self.detector.chart.mean.device != device:
+            self.detector.to(device)
+            self._program = None
+        return self.detector
+
+    # A plain loop, and recordings
+
+    @torch.no_grad()
+    def step(
+        self,
+        observation: Any,
+        action: Any,
+        next_observation: Any,
+        reward: float | None = None,
+        terminated: bool = False,
+        quantiles: Any = None,
+    ) -> Reading:
+        """Scores one transition of one stream, given as arrays, numbers, or dicts of them.
+
+        Args:
+            terminated: the episode has ended, and the next step begins another.
+            quantiles: ``[K]``, of the action's return, for signals that read them.
+        """
+        detector, given = self._on(torch.device("cpu")), (reward, terminated, quantiles)
+        state, after = one_transition(
+            detector.reader, observation, action, next_observation, *given
+        )
+        carried = self._stream = self._stream or detector.start(1)
+        detector.refresh(carried, int(carried[0]))
+        step = detector.reader(self._readable(state, detector.reader), after, carried[0])
+        verdict, carried = detector.advance(step, carried)
+        self._stream = [] if terminated else carried
+        signal, column = int(verdict.signal), int(verdict.column)
+        return Reading(
+            signal >= 0,
+            self.names[signal] if signal >= 0 else None,
+            self.columns[column] if column >= 0 else None,
+            dict(zip(self.names, verdict.scores[0].tolist(), strict=True)),
+        )
+
+    def reset(self) -> None:
+        """Makes the next :meth:`step` the first of an episode."""
+        self._stream: list[Tensor] = []
+
+    @torch.no_grad()
+    def watch(
+        self, rollouts: Iterable[TensorDictBase], always_restart: bool = False
+    ) -> Iterator[tuple[TensorDictBase, Verdict]]:
+        """Scores a recording of any length, and gives pieces ``[N]`` of it with their verdicts.
+
+        Args:
+            rollouts: as :meth:`calibrate` takes a stream.
+            always_restart: start afresh after an alarm within the horizon too.
+        """
+        values, verdicts = SignalReplay(self.detector.signals), None
+        for piece in in_order(map(_checked_rollout, rollouts)):
+            detector = self._on(piece["age"].device)
+            verdicts = verdicts or ChartReplay(detector.chart, always_restart)
+            steps = read_steps(
+                detector.reader, self.signals, self._readable(piece, detector.reader)
+            )
+            yield piece, verdicts(torch.cat(values(steps), 1), piece["age"])
+
+    def forward(self, tensordict: TensorDictBase) -> TensorDictBase:
+        verdicts = [verdict for _, verdict in self.watch([tensordict])]
+        for key, parts in zip(_VERDICT, zip(*verdicts, strict=True), strict=True):
+            tensordict.set(("next", key), torch.cat(parts).view(*tensordict.shape, -1))
+        return tensordict
+
+    # The transform
 
     def _start(self, count: int, device: torch.device) -> list[Tensor]:
-        """Episodes and steps since an alarm, moving averages, and signals' memories."""
-        if not self._fitted:
-            raise RuntimeError("calibrate the monitor, or load one, before using it")
-        if self._fitted["mean"].device != device:
-            self._program = None
-            for holder in (self._fitted, *map(vars, self.signals)):
-                holder.update({k: v.to(device) for k, v in holder.items() if isinstance(v, Tensor)})
-        averages = first_averages(count, self._fitted)
-        calm = torch.full((count, 1), NEVER, device=device)
-        return [calm.clone(), calm, averages, *new_memories(self.signals, count, averages)]
+        calm = torch.full((count, 1), NEVER, device=device)  # no alarm yet
+        return [calm.clone(), calm, *self._on(device).start(count)]
 
     def _reset(self, tensordict: TensorDictBase | None, reset: TensorDictBase) -> TensorDictBase:
         chosen = None if tensordict is None else tensordict.get("_reset", None)
@@ -175,9 +317,9 @@ class ShiftMonitor(Transform):
                     new[kept] = old[kept]
         if chosen is None or chosen.all():
             self._time = 0
-        self._state, (episodes, calm, averages) = fresh, fresh[:3]
+        self._state, (episodes, calm, _, averages) = fresh, fresh[:4]
         scores, nobody = averages.new_zeros(len(calm), len(self.signals)), torch.full_like(calm, -1)
-        return _write(reset, scores, nobody >= 0, nobody, calm, episodes.clone())
+        return _write(reset, scores, nobody >= 0, nobody, nobody.clone(), calm, episodes.clone())
 
     @torch.no_grad()
     def _step(self, tensordict: TensorDictBase, after: TensorDictBase) -> TensorDictBase:
@@ -204,34 +346,30 @@ class ShiftMonitor(Transform):
         carried: list[Tensor],
     ) -> tuple[list[Tensor], list[Tensor]]:
         """A step's entries, and what is carried to the next."""
-        refresh(self.signals, carried[2:], self._time)
+        self.detector.refresh(carried[1:], self._time)
         self._time += 1
-        *entries, averages = score(state, after, self.threshold, *carried)
-        return entries, [entries[-1], averages, *carried[2:]]
+        *entries, age, averages = score(
+            self._readable(state, self.detector.reader), after, *carried
+        )
+        return entries, [entries[-1], age, averages, *carried[3:]]
 
     def _score(
-        self, state: TensorDictBase, after: TensorDictBase, threshold: Any, *carried: Tensor
+        self, state: TensorDictBase, after: TensorDictBase, calm: Tensor, *carried: Tensor
     ) -> Sequence[Tensor]:
-        step, (calm, averages, *memories) = self._read(state, after), carried
-        parts = [
-            signal(step, memory) for signal, memory in zip(self.signals, memories, strict=True)
-        ]
-        averages = averaged(averages, parts, self._fitted)
-        scores = scored(averages, self._fitted)
-        highest, culprit = scores.max(1, keepdim=True)
-        normal = highest <= threshold
-        return scores, ~normal, culprit.masked_fill(normal, -1), (calm + 1) * normal, averages
+        step = self.detector.reader(state, after, carried[0])
+        verdict, (age, averages, *_) = self.detector.advance(step, carried)
+        return *verdict, (calm + 1) * ~verdict.alarm, age, averages
 
     def _score_compiled(
-        self, state: TensorDictBase, after: TensorDictBase, threshold: float, *carried: Tensor
+        self, state: TensorDictBase, after: TensorDictBase, *carried: Tensor
     ) -> Sequence[Tensor]:
         self._program = self._program or Compiled(self._score_entries)
+        keys = self.detector.reader.keys(self.signals)
         before, later = (
-            {key: entry for key in self._keys if (entry := one.get(key, None)) is not None}
+            {key: entry for key in keys if (entry := one.get(key, None)) is not None}
             for one in (state, after)
         )
-        before |= {"quantiles": self._quantiles(state), "action": state.get("action")}
-        return self._program(before, later, carried[1].new_full((), threshold), *carried)
+        return self._program(before, later, *carried)
 
     def _score_entries(self, before: Any, later: Any, *rest: Tensor) -> Sequence[Tensor]:
         batch = before["action"].shape[:1]
@@ -241,9 +379,8 @@ class ShiftMonitor(Transform):
         column, device = (*spec.shape, 1), spec.device
         spec["shift_scores"] = Unbounded((*spec.shape, len(self.signals)), device, torch.float32)
         spec["shift_alarm"] = Categorical(2, column, device, torch.bool)
-        spec["shift_signal"] = Unbounded(column, device, torch.int64)
-        spec["shift_calm"] = Unbounded(column, device, torch.int64)
-        spec["shift_calm_episodes"] = Unbounded(column, device, torch.int64)
+        for key in _WRITTEN[2:]:
+            spec[key] = Unbounded(column, device, torch.int64)
         return spec
 
     def log(self, logger: Logger, batch: TensorDictBase, step: int) -> None:
@@ -255,30 +392,27 @@ class ShiftMonitor(Transform):
             logger.log_scalar(f"shift/alarm_{name}", float((culprit == index).float().mean()), step)
             logger.log_scalar(f"shift/score_{name}", float(scores[..., index].max()), step)
 
+    # Files
+
     def get_extra_state(self) -> dict[str, Any]:
         """What ``state_dict`` holds: the calibration and the signals' attributes."""
-        signals = {signal.name: dict(vars(signal)) for signal in self.signals}
-        settings = {name: getattr(self, name) for name in _SETTINGS}
-        return {"signals": signals, "fitted": dict(self._fitted), **settings}
+        return stored(self._detector) if self._detector else {}
 
     def set_extra_state(self, state: dict[str, Any]) -> None:
-        if list(state["signals"]) != self.names:
-            raise ValueError(
-                f"the state is of the signals {list(state['signals'])}, not {self.names}"
-            )
-        for signal in self.signals:
-            vars(signal).update(state["signals"][signal.name])
-        for name in _SETTINGS:
-            setattr(self, name, state[name])
-        self._fitted, self._state, self._program = dict(state["fitted"]), [], None
+        if not state.get("chart", state.get("fitted")):
+            return self._use(None)
+        names = list(state["signals"])
+        known = {kind.name: kind() for kind in BUILT_IN} if self._chooses_signals else {}
+        signals = [known[name] for name in names] if known.keys() >= set(names) else self.signals
+        if [signal.name for signal in signals] != names:
+            raise ValueError(f"the state is of the signals {names}, not {self.names}")
+        self._use(restored(signals, state))
 
     def save(self, path: str | PathLike[str]) -> None:
         """Saves the calibration and the signals' attributes, but not the open episodes."""
-        if not self._fitted:
-            raise RuntimeError("calibrate the monitor before saving it")
-        state = self.get_extra_state()
+        state = stored(self.detector)
         for name, attributes in state["signals"].items():
-            if not _is_plain(attributes):
+            if not is_plain(attributes):
                 raise ValueError(
                     f"signal {name!r} has attributes that are not tensors or plain values"
                 )
@@ -289,13 +423,13 @@ class ShiftMonitor(Transform):
         cls,
         path: str | PathLike[str],
         custom: Sequence[Signal] = (),
-        actor: QuantileActor | None = None,
+        actor: QuantileModule | None = None,
     ) -> ShiftMonitor:
         """Loads a monitor. A file holds no code, so pass an instance of each ``custom`` signal."""
         saved = load_tensors(Path(path), FORMAT_VERSION)
-        if "fitted" not in saved:
+        if "signals" not in saved:
             raise ValueError(f"{path} is not a saved monitor")
-        known = {kind.name: kind() for kind in _BUILT_IN} | {one.name: one for one in custom}
+        known = {kind.name: kind() for kind in BUILT_IN} | {one.name: one for one in custom}
         for name in saved["signals"]:
             if name not in known:
                 raise ValueError(f"{path} uses the signal {name!r}: pass one in custom=[...]")
@@ -304,13 +438,19 @@ class ShiftMonitor(Transform):
         return monitor
 
 
+def _checked_rollout(rollout: Any) -> TensorDictBase:
+    needed = ("action", ("next", "done"))
+    if not isinstance(rollout, TensorDictBase) or any(rollout.get(k, None) is None for k in needed):
+        raise ValueError(
+            "a monitor takes rollouts with 'action' and ('next', 'done'); "
+            "torchrl_rqiqn.monitor.recording makes one of arrays"
+        )
+    if not rollout.ndim:
+        raise ValueError("a rollout needs a time axis; for one transition there is monitor.step")
+    return rollout
+
+
 def _write(output: TensorDictBase, *entries: Tensor) -> TensorDictBase:
     for key, value in zip(_WRITTEN, entries, strict=True):
         output.set(key, value if output.ndim == 1 else value.view(*output.batch_size, -1))
     return output
-
-
-def _is_plain(value: Any) -> bool:
-    if isinstance(value, dict | list | tuple):
-        return all(map(_is_plain, value.values() if isinstance(value, dict) else value))
-    return value is None or type(value) in (Tensor, bool, int, float, str)

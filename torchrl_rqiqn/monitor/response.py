@@ -9,19 +9,19 @@ from torch import Tensor
 
 from torchrl_rqiqn._checks import at_least
 from torchrl_rqiqn.functional import RiskMeasure
-from torchrl_rqiqn.modules import QuantileActor
 
-from .monitor import NEVER
+from .chart import NEVER
 
 
 class ShiftResponse(TensorDictModuleBase):
     """Acts as ``actor`` does, except in the environments where a :class:`ShiftMonitor` is alarmed.
 
-    It writes ``"responding"`` ``[..., 1]``. Its ``"quantiles"`` are always the actor's own, so the
+    It writes ``"responding"`` ``[..., 1]``. Any ``"quantiles"`` are always the actor's own, so the
     monitor goes on seeing what it was calibrated on.
 
     Args:
-        risk: act by this more cautious measure.
+        actor: any TensorDict module that writes ``"action"``.
+        risk: act by this more cautious measure, which needs an actor that has one.
         fallback: or hand over to this policy, which gets only the alarmed rows.
         hook: called as ``hook(indices, rows)`` when environments begin to respond, to ask a person
             to step in, say. It may block. Where the policy is given only some environments, as in
@@ -34,7 +34,7 @@ class ShiftResponse(TensorDictModuleBase):
 
     def __init__(
         self,
-        actor: QuantileActor,
+        actor: TensorDictModuleBase,
         *,
         risk: RiskMeasure | None = None,
         fallback: Callable[[TensorDictBase], TensorDictBase] | None = None,
@@ -46,6 +46,8 @@ class ShiftResponse(TensorDictModuleBase):
             raise ValueError("give a cautious risk or a fallback policy, not both")
         if risk is None and fallback is None and hook is None:
             raise ValueError("give a response: risk, fallback or hook")
+        if risk is not None and not hasattr(actor, "risk"):
+            raise ValueError(f"a {type(actor).__name__} has no risk measure: give a fallback")
         at_least(1, calm_steps=calm_steps)
         at_least(0, calm_episodes=calm_episodes)
         super().__init__()
@@ -71,7 +73,7 @@ class ShiftResponse(TensorDictModuleBase):
             return tensordict
         flat = tensordict.reshape(-1)
         if self.risk is not None or self.fallback is not None:
-            key, indices = self.actor.action_key, now.nonzero().view(-1)
+            key, indices = getattr(self.actor, "action_key", "action"), now.nonzero().view(-1)
             action = flat[key].clone()
             action[indices] = self._respond(flat[indices])[key]
             tensordict.set(key, action.view_as(tensordict[key]))

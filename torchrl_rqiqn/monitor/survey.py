@@ -58,6 +58,8 @@ class VortexSurvey(Signal):
     substeps: int = 5
     physics: dict[str, Any] = field(default_factory=lambda: asdict(Physics()))
     name = "survey"
+    reads_quantiles = False
+    resolution = 1e-4
     compilable = True
     period = 12
     # The samples; then their count, speed, heading, fits that explained them, and the two results.

@@ -120,6 +120,23 @@ def plot_spread(curves: Mapping[str, tuple[np.ndarray, bool]]) -> Figure:
     return figure
 
 
+def plot_scores(
+    rows: np.ndarray, margins: np.ndarray, alarms: np.ndarray, signals: Sequence[str]
+) -> Figure:
+    """A monitor's scores ``[N, signals]`` from its threshold, and its alarms ``[N]``, by row."""
+    figure = Figure(figsize=(10, 5), layout="constrained")
+    above, below = figure.subplots(2, sharex=True, height_ratios=[3, 1])
+    for name, margin in zip(signals, margins.T, strict=True):
+        above.plot(rows, margin, label=printable(name), linewidth=0.8)
+    above.axhline(0, color="black", linestyle="--", linewidth=1, label="threshold")
+    above.set_yscale("symlog", linthresh=10, linscale=2)
+    above.set(ylabel="highest score, from the threshold")
+    _plain_legend(above, loc="upper left")
+    below.plot(rows, alarms.cumsum(), color="C3", drawstyle="steps-post")
+    below.set(xlabel="row of the log", ylabel="alarms so far")
+    return figure
+
+
 def _plain_legend(axes: Axes, **place: Any) -> None:
     """Users' text must not be read as maths, or hidden by a leading underscore."""
     if lines := axes.get_lines():

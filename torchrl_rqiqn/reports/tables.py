@@ -77,7 +77,7 @@ def results_table(results: Mapping[str, Any]) -> str:
 def shift_tables(
     parameter: str, baseline: Mapping[str, Any], rows: Sequence[Mapping[str, Any]]
 ) -> str:
-    """The poster's two tables, the first with the monitor's findings beside its verdicts."""
+    """The poster's two tables, with the monitor's findings and with what the shift costs."""
     name, usual = as_text(parameter), baseline["value"]
     verdicts = [
         [
@@ -90,9 +90,32 @@ def shift_tables(
         for row in rows
     ]
     by_value = {row["value"]: row for row in (baseline, *rows)}
+    levels = [level for level, value in baseline["cvar"].items() if value is not None]
+    tail = next((level for level in levels if float(level) >= 0.05), None)
     spreads = [
-        [f"{value:g}", f"{row['mean_spread']:#.4g}", f"{row['mean_length']:.1f}"]
+        [
+            f"{value:g}",
+            f"{row['mean_spread']:#.4g}",
+            f"{row['mean_length']:.1f}",
+            number("return", row["return"]),
+            *([number("cvar", row["cvar"][tail])] if tail else []),
+            number("return", row["return_minimum"]),
+        ]
         for value, row in sorted(by_value.items())
     ]
-    header = [name, f"spread against {usual:g}", "verdict", "monitor alarms", "median delay"]
-    return f"{table(header, verdicts)}\n\n{table([name, 'mean spread', 'mean steps'], spreads)}"
+    first = [
+        name,
+        f"spread against {usual:g}",
+        "spread's verdict",
+        "monitor alarms",
+        "median delay",
+    ]
+    second = [name, "mean spread", "mean steps", "return", *[f"cvar_{tail}"] * bool(tail), "worst"]
+    return f"{table(first, verdicts)}\n\n{table(second, spreads)}"
+
+
+def alarms_table(causes: Mapping[tuple[str, str], Sequence[int]]) -> str:
+    """Each signal and column's count of alarms and its first row, the most frequent first."""
+    ordered = sorted(causes.items(), key=lambda cause: -cause[1][0])
+    rows = [[*map(as_text, names), f"{count:,}", str(row)] for names, (count, row) in ordered]
+    return table(["signal", "column", "alarms", "first row"], rows)

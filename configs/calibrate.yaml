@@ -1,0 +1,3 @@
+defaults:
+  - calibrate_schema
+  - common

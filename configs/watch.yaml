@@ -1,0 +1,3 @@
+defaults:
+  - watch_schema
+  - common

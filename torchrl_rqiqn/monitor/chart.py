@@ -1,0 +1,106 @@
+"""The control chart: moving averages of the signals' numbers, against their normal ranges."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+RATES = (0.3, 0.08, 0.02)
+"""Of the moving averages: the fast one catches large shifts soon, the slow one small shifts."""
+WINDOW = 128
+"""The most steps that are averaged at once. Many more would overflow the fast average's growth."""
+NEVER = 2**40
+
+
+class Verdict(NamedTuple):
+    """Of B steps."""
+
+    scores: Tensor  # [B, signals]
+    alarm: Tensor  # [B, 1]
+    signal: Tensor  # [B, 1]: the index of the signal that raised it, or -1
+    column: Tensor  # [B, 1]: the index of the column behind it, or -1
+
+
+@dataclass
+class Chart:
+    """For C numbers and R rates. Averages are ``[B, R, C]``, from the mean; zeros start afresh.
+
+    Attributes:
+        gain, offset: ``[2, R, C]``; they turn an average into a score, upwards and downwards.
+        widths: how many of the numbers are each signal's.
+        columns: ``[C]``, the index of the column that each number is about, or -1.
+        threshold: for an episode's steps before ``stream_from``.
+        stream_threshold: for those from then on, where an alarm also starts the averages afresh.
+        renew_every: the averages also start afresh every so many steps.
+    """
+
+    mean: Tensor
+    gain: Tensor
+    offset: Tensor
+    widths: list[int]
+    columns: Tensor
+    threshold: float = math.inf
+    stream_threshold: float = math.inf
+    stream_from: int = NEVER
+    renew_every: int = NEVER
+
+    def __post_init__(self) -> None:
+        device = self.mean.device
+        self._rates = torch.tensor(RATES, device=device).view(-1, 1)
+        owners = [signal for signal, width in enumerate(self.widths) for _ in range(width)]
+        self._owners = torch.tensor(owners, device=device)
+
+    @cached_property
+    def _decay(self) -> Tensor:
+        steps = torch.arange(1, WINDOW + 1, device=self.mean.device).view(-1, 1, 1)
+        return (1 - self._rates) ** steps
+
+    def zeros(self, count: int) -> Tensor:
+        return self.mean.new_zeros(count, len(RATES), len(self.mean))
+
+    def centred(self, values: Tensor) -> Tensor:
+        """``[..., C]`` from the mean. NaN becomes infinity, which no maximum overlooks."""
+        return (values - self.mean).where(values.abs() < math.inf, math.inf)
+
+    def averaged(self, averages: Tensor, centred: Tensor) -> Tensor:
+        """The averages after one more step ``[B, C]``."""
+        return averages * (1 - self._rates) + centred.unsqueeze(1) * self._rates
+
+    def averaged_over(self, averages: Tensor, centred: Tensor) -> Tensor:
+        """The averages ``[B, T, R, C]`` after each of ``[B, T, C]``, for T up to ``WINDOW``."""
+        decay = self._decay[: centred.shape[1]]
+        terms = centred.unsqueeze(2) * (self._rates / decay)
+        terms[:, 0] += averages
+        return terms.cumsum_(1).mul_(decay)
+
+    def scores(self, averages: Tensor) -> Tensor:
+        """``[..., C]``: how unusual each number's most unusual average is."""
+        sides = torch.addcmul(self.offset, averages.unsqueeze(-3), self.gain)
+        return sides.flatten(-3, -2).amax(-2)
+
+    def renews(self, age: Tensor) -> Tensor:
+        return age % self.renew_every == 0
+
+    def in_stream(self, age: Tensor) -> Tensor:
+        return age >= self.stream_from
+
+    def limit(self, age: Tensor) -> Tensor:
+        return torch.where(self.in_stream(age), self.stream_threshold, self.threshold)
+
+    def verdict(self, scores: Tensor, age: Tensor) -> Verdict:
+        """From ``scores`` ``[B, C]`` and ``age`` ``[B, 1]``."""
+        highest, culprit = scores.max(1, keepdim=True)
+        alarm = highest > self.limit(age)
+        by_signal = [part.amax(1, keepdim=True) for part in scores.split(self.widths, 1)]
+        signal, column = (names[culprit].where(alarm, -1) for names in (self._owners, self.columns))
+        return Verdict(torch.cat(by_signal, 1), alarm, signal, column)
+
+    def advance(self, averages: Tensor, values: Tensor, age: Tensor) -> tuple[Verdict, Tensor]:
+        """One step's verdict on ``values`` ``[B, C]``, and the averages for the next."""
+        averages = self.averaged(averages, self.centred(values))
+        verdict = self.verdict(self.scores(averages), age)
+        afresh = self.renews(age + 1) | (verdict.alarm & self.in_stream(age))
+        return verdict, averages.masked_fill(afresh.unsqueeze(2), 0)

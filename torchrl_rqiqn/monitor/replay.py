@@ -1,0 +1,114 @@
+"""Scores recorded steps many at a time, with the results that single steps would give."""
+
+import itertools
+from collections.abc import Sequence
+
+import torch
+from tensordict import TensorDictBase
+from torch import Tensor
+
+from .chart import WINDOW, Chart, Verdict
+from .recordings import as_step
+from .signals import Signal
+
+_LANE = 16
+"""Steps in each of the parallel lanes, for a signal whose memory is short."""
+_DENSE = 6
+"""Where alarms are at most this many steps apart, every possible restart is tried at once."""
+
+
+class SignalReplay:
+    """Gives the signals' numbers for one piece of a recording after another."""
+
+    def __init__(self, signals: Sequence[Signal]) -> None:
+        self.signals = signals
+        self._memories: dict[str, Tensor] = {}
+
+    def __call__(self, steps: TensorDictBase) -> list[Tensor]:
+        """``[N, C]`` for each signal."""
+        return [self._values(signal, steps) for signal in self.signals]
+
+    def _values(self, signal: Signal, steps: TensorDictBase) -> Tensor:
+        """Runs lanes of steps as a batch. A lane begins with an episode, or early enough to fill
+        the memory; what it gives while it does so, the lane before it writes over."""
+        age = steps["age"][:, 0]
+        index = torch.arange(len(age), device=age.device)
+        begins = (age == 0) | (index == 0)
+        lookback = signal.lookback if signal.memory_size else 0
+        early = torch.zeros_like(index)
+        if lookback is not None:
+            inside = (age % (_LANE if lookback else 1) == 0) & (age.minimum(index) > lookback)
+            begins, early = begins | inside, inside * lookback
+        first = (index - early)[begins]
+        lengths = torch.cat([index[begins][1:], index[-1:] + 1]) - first
+        memories = steps["value"].new_zeros(len(first), signal.memory_size)
+        if age[0] and signal.name in self._memories:
+            memories[0] = self._memories[signal.name]
+        values = None
+        for time in range(int(lengths.max())):
+            lanes = (lengths > time).nonzero().view(-1)
+            rows, memory = first[lanes] + time, memories[lanes]
+            if signal.period and (due := age[rows] % signal.period == 0).any():
+                signal.refresh(own := memory[due])
+                memory[due] = own
+            found = signal(as_step(steps[rows]), memory).float()
+            values = found.new_empty(len(age), found.shape[1]) if values is None else values
+            values[rows], memories[lanes] = found, memory
+        self._memories[signal.name] = memories[-1]
+        assert values is not None
+        return values
+
+
+class ChartReplay:
+    """Gives a chart's verdicts for one piece of a recording after another.
+
+    Args:
+        always_restart: start afresh after an alarm within an episode's horizon too.
+    """
+
+    def __init__(self, chart: Chart, always_restart: bool = False) -> None:
+        self.chart, self.always_restart = chart, always_restart
+        self._averages, self._gap = chart.zeros(1), WINDOW
+
+    def __call__(self, values: Tensor, age: Tensor) -> Verdict:
+        """From ``values`` ``[N, C]`` and ``age`` ``[N, 1]``."""
+        chart, centred = self.chart, self.chart.centred(values)
+        renews, scores = chart.renews(age[:, 0]), torch.empty_like(centred)
+        restarts = chart.in_stream(age) | self.always_restart
+        limits = chart.limit(age).where(restarts, torch.inf)
+        edges = sorted({0, *renews.nonzero().view(-1).tolist(), len(age)})
+        for start, end in itertools.pairwise(edges):
+            if renews[start]:
+                self._averages = chart.zeros(1)
+            limit = limits[start]
+            while start < end:
+                found = self._next_scores(centred[start:end], limit)
+                scores[start : start + len(found)] = found
+                start += len(found)
+        return chart.verdict(scores, age)
+
+    def _next_scores(self, centred: Tensor, limit: Tensor) -> Tensor:
+        """The scores of some first steps, with a fresh start after each that is above ``limit``.
+
+        Lane i is a window that starts afresh at step i. An alarm leads on to the next step's lane.
+        """
+        dense = self._gap <= _DENSE
+        width = min(self._gap + 2 if dense else 2 * self._gap, WINDOW, len(centred))
+        windows = centred[: width + dense * WINDOW].unfold(0, width, 1).transpose(1, 2)
+        starts = self._averages
+        if len(windows) > 1:
+            starts = torch.cat([starts, self.chart.zeros(len(windows) - 1)])
+        averages = self.chart.averaged_over(starts, windows)
+        scores = self.chart.scores(averages)
+        alarmed, firsts = (part.tolist() for part in (scores.amax(2) > limit).max(1))
+        lane, longest, picks = 0, 0, list[int]()
+        while lane < len(windows) and alarmed[lane]:
+            picks += range(lane * width, lane * width + firsts[lane] + 1)
+            longest = max(longest, firsts[lane] + 1)
+            lane += firsts[lane] + 1
+        if lane < len(windows):
+            picks += range(lane * width, (lane + 1) * width)
+            self._averages, self._gap = averages[lane, -1:], min(self._gap * 3 // 2 + 1, WINDOW)
+        else:
+            self._averages, self._gap = self.chart.zeros(1), (self._gap + longest) // 2
+        return scores[0, : len(picks)] if len(windows) == 1 else scores.flatten(0, 1)[picks]
