@@ -139,7 +139,8 @@ class ExportConfig(PolicyConfig):
     """Writes a run's policy, a shift monitor, or both as an ONNX file."""
 
     run_dir: str | None = None  # type: ignore[assignment]
-    monitor: str | None = None
+    monitor: str | None = None  # a file from 'rqiqn calibrate'
+    signals: list[str] | None = None  # of the monitor's; null: all
     output: str = MISSING
 
     def __post_init__(self) -> None:

@@ -208,9 +208,10 @@ def export(config: ExportConfig) -> None:
     from torchrl_rqiqn import deploy
     from torchrl_rqiqn.monitor import ShiftMonitor
 
-    monitor = (
-        None if config.monitor is None else ShiftMonitor.load(Path(config.monitor).expanduser())
-    )
+    monitor = None
+    if config.monitor is not None:
+        monitor = ShiftMonitor.load(Path(config.monitor).expanduser())
+        monitor = monitor if config.signals is None else monitor.only(*config.signals)
     if config.run_dir is None and monitor is not None:
         policy: Any = deploy.export_monitor(monitor, output)
     else:

@@ -8,7 +8,7 @@ from tensordict import NestedKey, TensorDict, TensorDictBase
 from torch import Tensor, nn
 
 from torchrl_rqiqn.monitor import ShiftMonitor
-from torchrl_rqiqn.monitor.chart import Verdict
+from torchrl_rqiqn.monitor.chart import Verdict, sliced
 from torchrl_rqiqn.monitor.reading import as_rows
 
 from .interfaces import name_of
@@ -28,9 +28,10 @@ class FlatDetector:
                 "it again to export it"
             )
         if others := [one.name for one in detector.signals if one.period or not one.compilable]:
+            rest = [name for name in monitor.names if name not in others]
             raise ValueError(
-                f"ONNX cannot hold the signals {', '.join(others)}: leave them out with "
-                "monitor.only(...)"
+                f"ONNX cannot hold the signals {', '.join(others)}: leave them out, with "
+                f"signals=[{','.join(rest)}] or monitor.only(...)"
             )
         self._carried = detector.start(1)
         self.size = sum(part.numel() for part in self._carried)
@@ -57,7 +58,7 @@ def packed(parts: Sequence[Tensor]) -> Tensor:
 
 def unpacked(state: Tensor, like: Sequence[Tensor]) -> list[Tensor]:
     """Undoes :func:`packed`, given examples ``[1, ...]`` of the parts."""
-    pairs = zip(state.split([one.numel() for one in like], 1), like, strict=True)
+    pairs = zip(sliced(state, [one.numel() for one in like]), like, strict=True)
     return [
         (part if one.ndim == 2 else part.reshape(-1, *one.shape[1:])).to(one.dtype, copy=True)
         for part, one in pairs
@@ -125,7 +126,7 @@ class PolicyWatcher:
             now["quantiles"] = reader.taken(now)
             if now["quantiles"].shape[1] != reader.fractions:
                 raise ValueError("the monitor was calibrated on another policy's quantiles")
-        begun, kept, state = given["monitor_state"].split(self._sizes, 1)
+        begun, kept, state = sliced(given["monitor_state"], self._sizes)
         before = dict(zip(self._kept, unpacked(kept, list(self._kept.values())), strict=True))
         verdict, state = self.core(before, {key: now[key] for key in reader.after}, state)
         # An episode's first observation ends no transition.

@@ -1,6 +1,8 @@
 """The control chart: moving averages of the signals' numbers, against their normal ranges."""
 
+import itertools
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -13,6 +15,12 @@ RATES = (0.3, 0.08, 0.02)
 WINDOW = 128
 """The most steps that are averaged at once. Many more would overflow the fast average's growth."""
 NEVER = 2**40
+
+
+def sliced(whole: Tensor, widths: Sequence[int]) -> list[Tensor]:
+    """As ``whole.split(widths, 1)``, whose ONNX form is several times slower."""
+    ends = itertools.accumulate(widths, initial=0)
+    return [whole[:, start:end] for start, end in itertools.pairwise(ends)]
 
 
 class Verdict(NamedTuple):
@@ -94,9 +102,15 @@ class Chart:
         """From ``scores`` ``[B, C]`` and ``age`` ``[B, 1]``."""
         highest, culprit = scores.max(1, keepdim=True)
         alarm = highest > self.limit(age)
-        by_signal = [part.amax(1, keepdim=True) for part in scores.split(self.widths, 1)]
-        signal, column = (names[culprit].where(alarm, -1) for names in (self._owners, self.columns))
-        return Verdict(torch.cat(by_signal, 1), alarm, signal, column)
+        signal, column = (
+            names.index_select(0, culprit[:, 0])[:, None].where(alarm, -1)
+            for names in (self._owners, self.columns)
+        )
+        if len(self.widths) > 1:
+            highest = torch.cat(
+                [part.amax(1, keepdim=True) for part in sliced(scores, self.widths)], 1
+            )
+        return Verdict(highest, alarm, signal, column)
 
     def advance(self, averages: Tensor, values: Tensor, age: Tensor) -> tuple[Verdict, Tensor]:
         """One step's verdict on ``values`` ``[B, C]``, and the averages for the next."""

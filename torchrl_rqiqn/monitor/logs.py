@@ -53,9 +53,9 @@ class LogColumns:
 class CsvLog:
     """A log as a series of rollouts, each step with the ``"row"`` at which it ends.
 
-    Rows count from 1 below the header, which is the first line that has all the columns. Blank lines
-    are skipped. Any other gap, and any cell that is not a finite number, is an error that names the
-    row. It needs the ``logs`` extra.
+    Rows count from 1 below the header, which is the first line that has all the columns. Blank
+    lines are skipped. Any other gap, and any cell that is not a finite number, is an error that
+    names the row. It needs the ``logs`` extra.
 
     Args:
         decimal_comma: read 1,250 as 1.25. By default that is done if the first rows show it.

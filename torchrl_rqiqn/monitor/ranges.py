@@ -13,6 +13,7 @@ from .recordings import PIECE, as_step
 from .replay import SignalReplay
 from .signals import Signal
 
+_FOLDS = 10
 _HIGHEST_SEEN = 5.0
 """No normal peak scores more than this, so that one number's rare events do not hide the others."""
 
@@ -37,21 +38,30 @@ def fit_chart(signals: Sequence[Signal], steps: TensorDictBase, by_episode: bool
     columns = column_indices(signals, widths).to(values.device)
     chart = Chart(values.mean(0), sides, torch.zeros_like(sides), widths, columns)
 
-    def for_each_number(by_signal: Sequence[float] | Tensor) -> Tensor:
+    def for_each_number(by_signal: Sequence[float | Tensor]) -> Tensor:
         each = zip(by_signal, widths, strict=True)
         return values.new_tensor([float(one) for one, width in each for _ in range(width)])
 
     peaks = _peaks(chart, values, steps["age"][:, 0], by_episode)
     floor = 0.02 * values.std(0, correction=0) + 1e-4 * chart.mean.abs()
     floor += for_each_number([signal.resolution for signal in signals])
+    usual, gain = _scale(peaks, floor)
+    # Whole signals are then levelled, so that one with many numbers does not drown the others. A
+    # scale flatters the peaks that it came from, so each is scored on the scale of other ones.
+    folds, scores = torch.arange(len(peaks), device=peaks.device) % _FOLDS, []
+    for fold in folds.unique():
+        others_usual, others_gain = _scale(peaks[folds != fold], floor)
+        scores.append(((peaks[folds == fold] - others_usual) * others_gain).amax((1, 2)))
+    levels = [part.amax(1).quantile(0.9) for part in torch.cat(scores).split(widths, 1)]
+    offset = for_each_number([signal.priority for signal in signals]) - usual * gain
+    return replace(chart, gain=gain * sides, offset=offset - for_each_number(levels))
+
+
+def _scale(peaks: Tensor, floor: Tensor) -> tuple[Tensor, Tensor]:
+    """The usual one of ``peaks`` ``[stretches, ...]``, and 1 over their spread."""
     usual, spread = peaks.mean(0), peaks.std(0, correction=0)
     spread = spread.maximum((peaks.amax(0) - usual) / _HIGHEST_SEEN).maximum(floor)
-    gain = 1 / spread.clamp_min(1e-30)
-    # Whole signals are then levelled, so that one with many numbers does not drown the others.
-    scores = ((peaks - usual) * gain).amax((1, 2)).split(widths, 1)
-    levels = [part.amax(1).quantile(0.9) for part in scores]
-    offset = -usual * gain - for_each_number(torch.stack(levels))
-    return replace(chart, gain=gain * sides, offset=offset)
+    return usual, 1 / spread.clamp_min(1e-30)
 
 
 def check_finite(signals: Sequence[Signal], values: Sequence[Tensor]) -> None:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-_MOST_PRODUCTS, _MOST_BENDS = 250, 250
+_MOST_PRODUCTS, _MOST_BENDS = 350, 200
 _MOST_TERMS = 32
 _EVIDENCE = 25.0
 """The squared t statistic that a term needs. Noise alone seldom gives that in a pool this size."""
@@ -34,17 +34,21 @@ class Terms(NamedTuple):
         return Terms(self.slopes[:, bends], self.shifts[bends], left, self.right[chosen])
 
 
-def draw_pool(inputs: Tensor, present: int) -> tuple[Terms, Tensor]:
+def draw_pool(inputs: Tensor, observed: int, present: int) -> tuple[Terms, Tensor]:
     """Candidate terms for standardised ``inputs`` ``[N, P]``, and each one's stage ``[F]``.
 
     Stage 0 is linear, 1 a product, and 2 a tanh. Only the first ``present`` inputs, and not the
-    history behind them, enter nonlinear terms.
+    history behind them, enter nonlinear terms. Those from ``observed`` on are the action's.
     """
     random, count = torch.Generator().manual_seed(0), inputs.shape[1]
     varying = (inputs[:, :present].std(0, correction=0) > 0).nonzero().view(-1)
     varying = varying if len(varying) else varying.new_zeros(1)
     pairs = varying[torch.triu_indices(len(varying), len(varying))]
-    pairs = pairs[:, torch.randperm(pairs.shape[1], generator=random)[:_MOST_PRODUCTS]]
+    # Where not all fit, those of an observation and an action go first.
+    mixed = (pairs[0] < observed) & (pairs[1] >= observed)
+    pairs = pairs[
+        :, (torch.rand(len(mixed), generator=random) - 1.0 * mixed).argsort()[:_MOST_PRODUCTS]
+    ]
 
     bends = min(_MOST_BENDS, 50 * len(varying))
     each, slopes = torch.arange(bends), inputs.new_zeros(count, bends)

@@ -13,7 +13,7 @@ from .signals import Signal, Step
 MAX_MODELLED_NUMBERS = 512
 _MOST_FITTED_STEPS = 20_000
 _LAGS = 2
-_MOST_PARTNERS, _PARTNER_LIMIT = 8, 2.5
+_MOST_PARTNERS, _FACTOR_LIMIT = 8, 2.5
 _COMMON = 0.01
 """An action's value that is taken this often gets an input of its own."""
 
@@ -55,10 +55,10 @@ class Residual(Signal):
             raise ValueError(f"the signal {self.name!r} finds no observation that is not an image")
 
     def columns(self) -> list[str]:
-        each = 3 + self.model["partners"].shape[1] + _LAGS
-        return [name for name in self.model_names() for _ in range(each)]
+        names = self._predicted_names()
+        return [*names, *(names[index] for index in self.model["errors"].tolist())]
 
-    def model_names(self) -> list[str]:
+    def _predicted_names(self) -> list[str]:
         return self.names
 
     def _observed(self, entries: TensorDictBase) -> Tensor:
@@ -102,7 +102,8 @@ class Residual(Signal):
         # Far outside what calibration saw, the terms are held, not extrapolated.
         low, high = inputs.aminmax(dim=0)
         model["low"], model["high"] = low - (high - low) / 2, high + (high - low) / 2
-        self._fit_terms(inputs, change[rows], age[rows, 0] >= _LAGS, floor)
+        pool = draw_pool(inputs, 1 + seen.shape[1], present.shape[1])
+        self._fit_terms(*pool, inputs, change[rows], age[rows, 0] >= _LAGS, floor)
 
     def _check(self, steps: Step, outputs: int, actions: int, parts: list[Tensor]) -> None:
         if max(outputs, actions) > MAX_MODELLED_NUMBERS:
@@ -117,10 +118,17 @@ class Residual(Signal):
         if len(self.names) != len(own):
             raise ValueError(f"there are {len(self.names)} names for {len(own)} observed numbers")
 
-    def _fit_terms(self, inputs: Tensor, change: Tensor, warm: Tensor, floor: Tensor) -> None:
+    def _fit_terms(
+        self,
+        pool: Terms,
+        stages: Tensor,
+        inputs: Tensor,
+        change: Tensor,
+        warm: Tensor,
+        floor: Tensor,
+    ) -> None:
         """Two models side by side: for an episode's first steps, and for those with a history."""
         model, present = self.model, len(self.model["centre"])
-        pool, stages = draw_pool(inputs, present)
         terms = pool(inputs)
         recent = (pool.left < present) | (stages > 0)
         cold = terms.new_zeros(terms.shape[1], change.shape[1])
@@ -136,7 +144,12 @@ class Residual(Signal):
 
         # With many inputs, each error is multiplied only by those that go most with its change.
         count = min(present - 1, _MOST_PARTNERS, MAX_MODELLED_NUMBERS // 2 // change.shape[1])
-        model["partners"] = 1 + (change.T @ inputs[:, 1:present]).abs().topk(max(count, 1)).indices
+        partners = 1 + (change.T @ inputs[:, 1:present]).abs().topk(count).indices
+        # Indices into the inputs, then the predicted changes and the earlier errors. Input 0 is 1.
+        outputs = torch.arange(change.shape[1])[:, None]
+        own = present + outputs + len(outputs) * torch.arange(1 + _LAGS)
+        factors = torch.cat([0 * outputs, partners, own], 1)
+        model["factors"], model["errors"] = factors.flatten(), outputs.expand_as(factors).flatten()
 
     def _raw_inputs(self, seen: Tensor, action: Tensor) -> Tensor:
         parts = [torch.ones_like(seen[:, :1]), seen, action.double()]
@@ -154,7 +167,7 @@ class Residual(Signal):
         raw = self._raw_inputs(seen, as_rows(step.action))
         present, change = (raw - model["centre"]) * model["gain"], self._change(outcome, level)
         outputs = change.shape[1]
-        history, earlier = memory.split([memory.shape[1] - _LAGS * outputs, _LAGS * outputs], 1)
+        history, earlier = memory[:, : -_LAGS * outputs], memory[:, -_LAGS * outputs :]
         inputs = torch.cat([present, history.double()], 1).clamp(model["low"], model["high"])
         terms = Terms(*(model[name] for name in Terms._fields))(inputs)
         warm = step.age >= _LAGS
@@ -163,14 +176,12 @@ class Residual(Signal):
         # Linear in normal errors and logarithmic in large ones, so that one glitch counts little.
         error = ((change - predicted) * precision / 2).float().asinh() * 2
 
-        partners = present.float()[:, model["partners"]]
-        own = torch.stack([predicted.float(), *earlier.split(outputs, 1)], 2)
-        factors = torch.cat([partners, own], 2).clamp(-_PARTNER_LIMIT, _PARTNER_LIMIT)
+        known = torch.cat([torch.cat([present, predicted], 1).float(), earlier], 1)
+        factors = known.clamp(-_FACTOR_LIMIT, _FACTOR_LIMIT).index_select(1, model["factors"])
         latest = torch.cat([change, present[:, 1 + seen.shape[1] :]], 1).float()
         kept = [latest, history[:, : -latest.shape[1]], error, earlier[:, :-outputs]]
         memory.copy_(torch.cat(kept, 1))
-        error = error.unsqueeze(2)
-        return torch.cat([error.abs(), error, error * factors], 2).flatten(1)
+        return torch.cat([error.abs(), error.index_select(1, model["errors"]) * factors], 1)
 
 
 @dataclass
@@ -185,7 +196,7 @@ class Reward(Residual):
     def keys(self) -> list[NestedKey]:
         return [*self.observation_keys, "reward"]
 
-    def model_names(self) -> list[str]:
+    def _predicted_names(self) -> list[str]:
         return ["reward"] * len(self.model["kept"])
 
     def _sides(self, step: Step) -> tuple[Tensor, Tensor, Tensor]:

@@ -41,6 +41,8 @@ class Signal:
     """Whether it may use ``step.value`` or ``step.spread``."""
     resolution: ClassVar[float] = 0.0
     """The least spread to assume in its numbers, where calibration shows none."""
+    priority: ClassVar[float] = 0.0
+    """Added to its score, so that it gets more of the false alarms and finds its shifts sooner."""
 
     def keys(self) -> list[NestedKey]:
         """The entries of ``step.state`` and ``step.after`` that the signal reads."""

@@ -1,18 +1,21 @@
 """A boat signal that maps the scene's vortices from the currents along the track."""
 
+import math
 from dataclasses import asdict, dataclass, field
 from types import SimpleNamespace
 from typing import Any
 
 import torch
-from tensordict import NestedKey
+from tensordict import NestedKey, TensorDict
 from torch import Tensor
 
 from torchrl_rqiqn.envs.usv.boat import controls
 from torchrl_rqiqn.envs.usv.navigation import speed_after
-from torchrl_rqiqn.envs.usv.settings import Physics
+from torchrl_rqiqn.envs.usv.settings import Physics, SceneRules
 
+from .replay import SignalReplay
 from .signals import Signal, Step
+from .vortex_map import Track, reading_noise
 
 _SAMPLES, _FEWEST_SAMPLES, _VORTICES = 40, 20, 8
 _REACH = 12.0
@@ -20,6 +23,13 @@ _REACH = 12.0
 _TOLERANCE = 0.01
 _EXPLAINED = 1e-3
 """The misfit, in m/s, below which vortices explain the currents."""
+_RUN, _EXACT = 7, 5e-5
+"""Noise is measured on runs of this many samples, and readings with less than that are exact."""
+_MAPS = {24: 4, 52: 8}
+"""Samples and vortices in each noisy map. Their false fits differ, so their mean is steadier."""
+_MODEL_ERROR = 0.012
+"""In m/s. Trusting readings more than that leaves the search in false fits."""
+_AT_ONCE = 256
 
 
 def sample_current(
@@ -46,49 +56,113 @@ def sample_current(
 
 
 @dataclass
-class VortexSurvey(Signal):
-    """The strongest vortex found in this episode, and whether vortices fail to explain the track.
+class _Samples(Signal):
+    """Each step's point and conjugate current."""
 
-    The conjugate current is a sum of ``a / (z - centre)``: a rational function, which is fitted to
-    the latest samples. A pole counts if it is near the track and ``a`` is imaginary, as a vortex's
-    is. A boat that moves otherwise than ``physics`` says leaves a misfit. So does noise, or a start
-    that is not from rest; where those are normal, the signal has nothing to say.
+    substeps: int
+    physics: dict[str, Any]
+    name = "samples"
+    memory_size = 2
+
+    def __call__(self, step: Step, memory: Tensor) -> Tensor:
+        physics = SimpleNamespace(**self.physics)
+        *reckoned, sample = sample_current(
+            step, memory[:, :1], memory[:, 1:], self.substeps, physics
+        )
+        memory.copy_(torch.cat(reckoned, 1))
+        return sample.flatten(1)
+
+
+@dataclass
+class VortexSurvey(Signal):
+    """How strong the vortices along the track are, and whether vortices fail to explain it.
+
+    The conjugate current is a sum of ``a / (z - centre)``, which is fitted to the latest samples.
+    Calibration measures the readings' noise. Exact ones give a rational function in closed form,
+    its strongest pole, and a misfit if the boat moves otherwise than ``physics`` says. Noisy ones
+    get slower least-squares maps, and only the odds that their vortices are stronger than normal.
+    The boat must start from rest and carry out its actions.
+
+    Args:
+        edge_speed: the range of a normal vortex's speed at its core's edge.
     """
 
     substeps: int = 5
     physics: dict[str, Any] = field(default_factory=lambda: asdict(Physics()))
+    edge_speed: list[float] = field(default_factory=lambda: SceneRules().edge_speed)
+    noise: float = field(default=0.0, init=False)
     name = "survey"
     reads_quantiles = False
     resolution = 1e-4
     compilable = True
-    period = 12
-    # The samples; then their count, speed, heading, fits that explained them, and the two results.
-    memory_size = 4 * _SAMPLES + 6
+    priority = 4.0
+
+    @property
+    def period(self) -> int:  # type: ignore[override]
+        return 3 if self.noise else 12
+
+    @property
+    def memory_size(self) -> int:  # type: ignore[override]
+        """The samples and any maps; then the count, speed, heading, exact fits, and two results."""
+        return 4 * self._samples + 3 * sum(_MAPS.values()) * bool(self.noise) + 6
+
+    @property
+    def _samples(self) -> int:
+        return max(_MAPS) if self.noise else _SAMPLES
 
     def keys(self) -> list[NestedKey]:
         return ["observation"]
 
+    def fit(self, steps: Step) -> None:
+        recorded = TensorDict(steps._asdict(), [len(steps.age)])
+        (samples,) = SignalReplay([_Samples(self.substeps, self.physics)])(recorded)
+        last = (steps.age[:, 0] >= _RUN).nonzero()[:: 1 + len(samples) // 20_000]
+        runs = samples[last - torch.arange(_RUN, device=last.device)].double()
+        points = torch.view_as_complex(runs.view(-1, _RUN, 2, 2)).unbind(2)
+        noise = reading_noise(*points) if len(runs) else 0.0
+        self.noise = noise if noise > _EXACT else 0.0
+
     def __call__(self, step: Step, memory: Tensor) -> Tensor:
-        older, (count, speed, heading) = memory[:, 4:-6], memory[:, -6:-3].split(1, 1)
+        end, (count, speed, heading) = 4 * self._samples, memory[:, -6:-3].split(1, 1)
         physics = SimpleNamespace(**self.physics)
         speed, heading, sample = sample_current(step, speed, heading, self.substeps, physics)
-        memory[:, :-3] = torch.cat([older, sample.flatten(1), count + 1, speed, heading], 1)
+        parts = [memory[:, 4:end], sample.flatten(1), memory[:, end:-6], count + 1, speed, heading]
+        memory[:, :-3] = torch.cat(parts, 1)
         return memory[:, -2:].clone()
 
     def refresh(self, memory: Tensor) -> None:
-        rows = (memory[:, -6] >= _FEWEST_SAMPLES).nonzero().view(-1)
-        if not len(rows):
-            return
-        own = memory[rows].double()
-        z, w = torch.view_as_complex(own[:, :-6].reshape(-1, _SAMPLES, 2, 2).clone()).unbind(2)
-        known = torch.arange(_SAMPLES, 0, -1, device=own.device) <= own[:, -6:-5]
-        strength, distance, misfit = fit_vortices(z.where(known, z[:, -1:]), w, known)
+        fewest = 2 * self.period if self.noise else _FEWEST_SAMPLES
+        for rows in (memory[:, -6] >= fewest).nonzero().view(-1).split(_AT_ONCE):
+            if len(rows):
+                own, count = memory[rows].double(), self._samples
+                samples = own[:, : 4 * count].reshape(-1, count, 2, 2).clone()
+                z, w = torch.view_as_complex(samples).unbind(2)
+                known = torch.arange(count, 0, -1, device=own.device) <= own[:, -6:-5]
+                survey = self._survey_noisy if self.noise else self._survey_exact
+                survey(own, z.where(known, z[:, -1:]), w, known)
+                memory[rows] = own.to(memory.dtype)
+
+    def _survey_noisy(self, own: Tensor, z: Tensor, w: Tensor, known: Tensor) -> None:
+        core = self.physics["core_radius"]
+        strengths = [core * speed * (self.physics["current"] or 1) for speed in self.edge_speed]
+        noise, results = math.hypot(self.noise, _MODEL_ERROR), []
+        maps = own[:, 4 * self._samples : -6].split([3 * count for count in _MAPS.values()], 1)
+        for samples, stored in zip(_MAPS, maps, strict=True):
+            latest = (part[:, -samples:] for part in (z, w, known))
+            track = Track(*latest, noise, strengths, core)
+            fit = track.improved(stored.unflatten(1, (3, -1)))
+            results.append(track.evidence(fit))
+            stored.copy_(fit.vortices.flatten(1))
+        own[:, -2] = torch.stack(results).mean(0).relu()
+
+    def _survey_exact(self, own: Tensor, z: Tensor, w: Tensor, known: Tensor) -> None:
+        strength, distance, misfit = fit_vortices(z, w, known)
         size = strength.imag.abs()
         trusted = (strength.real.abs() < _TOLERANCE * size) & (distance < _REACH)
         explained = own[:, -3] + (misfit < _EXPLAINED)
         # Squared twice, so that a little beyond the normal range is far in units of that range.
         strongest = torch.maximum(own[:, -2], size.where(trusted, 0).amax(1) ** 4)
-        memory[rows, -3:] = torch.stack([explained, strongest, explained == 0], 1).to(memory.dtype)
+        own[:, -3:] = torch.stack([explained, strongest, explained == 0], 1)
 
 
 def fit_vortices(z: Tensor, w: Tensor, known: Tensor) -> tuple[Tensor, Tensor, Tensor]:

@@ -14,6 +14,7 @@ from .tables import printable
 
 _EMULATOR_FRAMES = 4
 _GROUPS_IN_A_PANEL, _GROUPS_WITH_BANDS = 8, 4
+_HIGHEST_MARGIN = 20
 
 
 def plot_coverage(coverage: Mapping[str, float], error: float) -> Figure:
@@ -126,11 +127,10 @@ def plot_scores(
     """A monitor's scores ``[N, signals]`` from its threshold, and its alarms ``[N]``, by row."""
     figure = Figure(figsize=(10, 5), layout="constrained")
     above, below = figure.subplots(2, sharex=True, height_ratios=[3, 1])
-    for name, margin in zip(signals, margins.T, strict=True):
+    for name, margin in zip(signals, margins.clip(max=_HIGHEST_MARGIN).T, strict=True):
         above.plot(rows, margin, label=printable(name), linewidth=0.8)
     above.axhline(0, color="black", linestyle="--", linewidth=1, label="threshold")
-    above.set_yscale("symlog", linthresh=10, linscale=2)
-    above.set(ylabel="highest score, from the threshold")
+    above.set(ylabel=f"highest score less the threshold, up to {_HIGHEST_MARGIN}")
     _plain_legend(above, loc="upper left")
     below.plot(rows, alarms.cumsum(), color="C3", drawstyle="steps-post")
     below.set(xlabel="row of the log", ylabel="alarms so far")
