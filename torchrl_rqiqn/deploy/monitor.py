@@ -17,7 +17,7 @@ _OUTCOMES = ("reward", "terminated")
 
 
 class FlatDetector:
-    """A copy of a monitor's core, which carries ``[B, size]`` float64 from step to step."""
+    """A copy of a monitor's core, which carries ``[B, size]`` from step to step."""
 
     def __init__(self, monitor: ShiftMonitor) -> None:
         self.detector = detector = monitor.clone().detector
@@ -48,12 +48,14 @@ class FlatDetector:
         carried, batch = unpacked(state, self._carried), state.shape[:1]
         step = self.detector.reader(TensorDict(before, batch), TensorDict(later, batch), carried[0])
         verdict, carried = self.detector.advance(step, carried)
-        return verdict, packed(carried)
+        if horizon := self.detector.horizon:  # float32 cannot count for ever
+            carried[0] = carried[0].minimum(horizon + carried[0] % horizon)
+        return verdict, packed(carried, state.dtype)
 
 
-def packed(parts: Sequence[Tensor]) -> Tensor:
+def packed(parts: Sequence[Tensor], dtype: torch.dtype) -> Tensor:
     """Tensors ``[B, ...]`` side by side."""
-    return torch.cat([part.double() for part in map(as_rows, parts) if part.shape[1]], 1)
+    return torch.cat([part.to(dtype) for part in map(as_rows, parts) if part.shape[1]], 1)
 
 
 def unpacked(state: Tensor, like: Sequence[Tensor]) -> list[Tensor]:
@@ -66,8 +68,7 @@ def unpacked(state: Tensor, like: Sequence[Tensor]) -> list[Tensor]:
 
 
 def _outputs(verdict: Verdict) -> dict[str, Tensor]:
-    flags = {name: getattr(verdict, name).squeeze(1) for name in ("alarm", "signal", "column")}
-    return flags | {"scores": verdict.scores}
+    return {name: getattr(verdict, name) for name in ("alarm", "signal", "column", "scores")}
 
 
 class DeployedMonitor(nn.Module):
@@ -86,7 +87,7 @@ class DeployedMonitor(nn.Module):
             [*self._before, *self._later], [*before.values(), *later.values()], strict=True
         )
         self.inputs = {name: torch.cat([one, one]) for name, one in examples} | self.core.outcomes
-        self.inputs["state"] = torch.zeros(2, self.core.size, dtype=torch.float64)
+        self.inputs["state"] = torch.zeros(2, self.core.size)
         self.outputs = list(self._score(self.inputs))
 
     def forward(self, *tensors: Tensor) -> tuple[Tensor, ...]:
@@ -114,7 +115,8 @@ class PolicyWatcher:
         self._kept = dict(reader.state)
         self._kept |= {"quantiles": torch.zeros(1, reader.fractions)} if reader.fractions else {}
         self._sizes = [1, sum(one.numel() for one in self._kept.values()), core.size]
-        state = torch.zeros(2, sum(self._sizes), dtype=torch.float64)
+        exact = any(one.dtype == torch.float64 for one in self._kept.values())
+        state = torch.zeros(2, sum(self._sizes), dtype=torch.float64 if exact else torch.float32)
         self.inputs = core.outcomes | {"monitor_state": state}
 
     def __call__(self, given: dict[str, Tensor], acted: TensorDictBase) -> dict[str, Tensor]:
@@ -131,13 +133,11 @@ class PolicyWatcher:
         verdict, state = self.core(before, {key: now[key] for key in reader.after}, state)
         # An episode's first observation ends no transition.
         idle = begun == 0
-        quiet = (0, False, -1, -1)
-        verdict = Verdict(
-            *(part.masked_fill(idle, one) for part, one in zip(verdict, quiet, strict=True))
-        )
+        causes = (part.masked_fill(idle[:, 0], -1) for part in (verdict.signal, verdict.column))
+        verdict = Verdict(verdict.scores.masked_fill(idle, 0), verdict.alarm & ~idle[:, 0], *causes)
         parts = [
             torch.ones_like(begun),
             *(now[key] for key in self._kept),
             state.masked_fill(idle, 0),
         ]
-        return _outputs(verdict) | {"next_monitor_state": packed(parts)}
+        return _outputs(verdict) | {"next_monitor_state": packed(parts, state.dtype)}

@@ -174,6 +174,11 @@ def _model(policy: DeployedPolicy | DeployedMonitor, any_batch: bool) -> Any:
             optimize=False,
         )
     assert program is not None
+    if isinstance(policy, DeployedMonitor):  # its time is that of its count of nodes
+        from onnxscript import optimizer
+
+        optimizer.fold_constants(program.model)
+        optimizer.remove_unused_nodes(program.model)
     return program.model_proto
 
 

@@ -93,7 +93,7 @@ def write_alarms(monitor: ShiftMonitor, log: CsvLog, path: str | PathLike[str]) 
 
         table = _table(monitor.names, columns, np.zeros(0, int), None)
         for piece, verdict in monitor.watch(rollouts, always_restart=True):
-            rows, alarms = piece["row"].numpy(), verdict.alarm[:, 0].numpy()
+            rows, alarms = piece["row"].numpy(), verdict.alarm.numpy()
             margins = verdict.scores - monitor.detector.chart.limit(piece["age"])
             found.envelope.add(rows, margins.numpy(), alarms)
             table = _table(monitor.names, columns, rows, verdict)
@@ -113,11 +113,11 @@ def _table(
     if verdict is None:
         return pd.DataFrame(columns=names)
     causes = [
-        np.array([*map(_as_text, labels), ""], object)[indices[:, 0].numpy()]
+        np.array([*map(_as_text, labels), ""], object)[indices.numpy()]
         for labels, indices in ((signals, verdict.signal), (columns, verdict.column))
     ]
     parts = [
-        verdict.alarm[:, 0].long().numpy(),
+        verdict.alarm.long().numpy(),
         *causes,
         *verdict.scores.double().numpy().round(3).T,
     ]

@@ -4,7 +4,6 @@ import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import NamedTuple
 
 import torch
@@ -27,9 +26,9 @@ class Verdict(NamedTuple):
     """Of B steps."""
 
     scores: Tensor  # [B, signals]
-    alarm: Tensor  # [B, 1]
-    signal: Tensor  # [B, 1]: the index of the signal that raised it, or -1
-    column: Tensor  # [B, 1]: the index of the column behind it, or -1
+    alarm: Tensor  # [B]
+    signal: Tensor  # [B]: the index of the signal that raised it, or -1
+    column: Tensor  # [B]: the index of the column behind it, or -1
 
 
 @dataclass
@@ -58,20 +57,20 @@ class Chart:
     def __post_init__(self) -> None:
         device = self.mean.device
         self._rates = torch.tensor(RATES, device=device).view(-1, 1)
+        steps = torch.arange(1, WINDOW + 1, device=device).view(-1, 1, 1)
+        self._decay = (1 - self._rates) ** steps
+        # Each number's signal and column, and then those of no alarm.
         owners = [signal for signal, width in enumerate(self.widths) for _ in range(width)]
-        self._owners = torch.tensor(owners, device=device)
-
-    @cached_property
-    def _decay(self) -> Tensor:
-        steps = torch.arange(1, WINDOW + 1, device=self.mean.device).view(-1, 1, 1)
-        return (1 - self._rates) ** steps
+        self._causes = [
+            torch.tensor([*one, -1], device=device) for one in (owners, self.columns.tolist())
+        ]
 
     def zeros(self, count: int) -> Tensor:
         return self.mean.new_zeros(count, len(RATES), len(self.mean))
 
     def centred(self, values: Tensor) -> Tensor:
         """``[..., C]`` from the mean. NaN becomes infinity, which no maximum overlooks."""
-        return (values - self.mean).where(values.abs() < math.inf, math.inf)
+        return (values - self.mean).where(values > -math.inf, math.inf)
 
     def averaged(self, averages: Tensor, centred: Tensor) -> Tensor:
         """The averages after one more step ``[B, C]``."""
@@ -86,8 +85,7 @@ class Chart:
 
     def scores(self, averages: Tensor) -> Tensor:
         """``[..., C]``: how unusual each number's most unusual average is."""
-        sides = torch.addcmul(self.offset, averages.unsqueeze(-3), self.gain)
-        return sides.flatten(-3, -2).amax(-2)
+        return (averages.unsqueeze(-3) * self.gain).add_(self.offset).amax((-3, -2))
 
     def renews(self, age: Tensor) -> Tensor:
         return age % self.renew_every == 0
@@ -96,25 +94,26 @@ class Chart:
         return age >= self.stream_from
 
     def limit(self, age: Tensor) -> Tensor:
+        if self.stream_from == 0:
+            return torch.tensor(self.stream_threshold, device=age.device)
         return torch.where(self.in_stream(age), self.stream_threshold, self.threshold)
 
     def verdict(self, scores: Tensor, age: Tensor) -> Verdict:
-        """From ``scores`` ``[B, C]`` and ``age`` ``[B, 1]``."""
-        highest, culprit = scores.max(1, keepdim=True)
+        """From ``scores`` ``[B, C]`` and ``age`` ``[B]``."""
+        highest, culprit = scores.max(1)
         alarm = highest > self.limit(age)
-        signal, column = (
-            names.index_select(0, culprit[:, 0])[:, None].where(alarm, -1)
-            for names in (self._owners, self.columns)
-        )
+        culprit = culprit.where(alarm, len(self.columns))
+        by_signal = [highest[:, None]]
         if len(self.widths) > 1:
-            highest = torch.cat(
-                [part.amax(1, keepdim=True) for part in sliced(scores, self.widths)], 1
-            )
-        return Verdict(highest, alarm, signal, column)
+            by_signal = [part.amax(1, keepdim=True) for part in sliced(scores, self.widths)]
+        causes = (names.index_select(0, culprit) for names in self._causes)
+        return Verdict(torch.cat(by_signal, 1), alarm, *causes)
 
     def advance(self, averages: Tensor, values: Tensor, age: Tensor) -> tuple[Verdict, Tensor]:
         """One step's verdict on ``values`` ``[B, C]``, and the averages for the next."""
         averages = self.averaged(averages, self.centred(values))
         verdict = self.verdict(self.scores(averages), age)
-        afresh = self.renews(age + 1) | (verdict.alarm & self.in_stream(age))
-        return verdict, averages.masked_fill(afresh.unsqueeze(2), 0)
+        afresh = verdict.alarm
+        if self.stream_from:
+            afresh = self.renews(age + 1) | (afresh & self.in_stream(age))
+        return verdict, averages.masked_fill(afresh.view(-1, 1, 1), 0)

@@ -52,7 +52,7 @@ class Detector:
         age, averages, *memories = carried
         pairs = zip(self.signals, memories, strict=True)
         values = torch.cat([signal(step, memory).float() for signal, memory in pairs], 1)
-        verdict, averages = self.chart.advance(averages, values, age)
+        verdict, averages = self.chart.advance(averages, values, age[:, 0])
         return verdict, [age + 1, averages, *memories]
 
     def to(self, device: torch.device) -> None:

@@ -358,7 +358,8 @@ class ShiftMonitor(Transform):
     ) -> Sequence[Tensor]:
         step = self.detector.reader(state, after, carried[0])
         verdict, (age, averages, *_) = self.detector.advance(step, carried)
-        return *verdict, (calm + 1) * ~verdict.alarm, age, averages
+        alarm, signal, column = (part[:, None] for part in verdict[1:])
+        return verdict.scores, alarm, signal, column, (calm + 1) * ~alarm, age, averages
 
     def _score_compiled(
         self, state: TensorDictBase, after: TensorDictBase, *carried: Tensor

@@ -1,6 +1,7 @@
 """How a monitor reads a transition: its entries, its kind of action, and its quantiles."""
 
 import itertools
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
@@ -24,7 +25,7 @@ def key_parts(key: NestedKey) -> tuple[str, ...]:
 
 def as_rows(entry: Tensor) -> Tensor:
     """``[B, numbers]`` from ``[B, ...]``."""
-    return entry.unsqueeze(1) if entry.ndim == 1 else entry.flatten(1)
+    return entry if entry.ndim == 2 else entry.reshape(-1, math.prod(entry.shape[1:]))
 
 
 def observation_keys(rollout: TensorDictBase) -> list[NestedKey]:
@@ -135,7 +136,7 @@ class Reader:
             )
         if quantiles.ndim == 3 and quantiles.shape[2] > 1:
             quantiles = pick_action(quantiles, self.action(state))
-        return quantiles.detach().flatten(1).float()
+        return as_rows(quantiles.detach()).float()
 
     def __call__(self, state: TensorDictBase, after: TensorDictBase, age: Tensor) -> Step:
         """B transitions."""

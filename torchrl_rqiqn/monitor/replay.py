@@ -72,8 +72,8 @@ class ChartReplay:
 
     def __call__(self, values: Tensor, age: Tensor) -> Verdict:
         """From ``values`` ``[N, C]`` and ``age`` ``[N, 1]``."""
-        chart, centred = self.chart, self.chart.centred(values)
-        renews, scores = chart.renews(age[:, 0]), torch.empty_like(centred)
+        chart, centred, age = self.chart, self.chart.centred(values), age[:, 0]
+        renews, scores = chart.renews(age), torch.empty_like(centred)
         restarts = chart.in_stream(age) | self.always_restart
         limits = chart.limit(age).where(restarts, torch.inf)
         edges = sorted({0, *renews.nonzero().view(-1).tolist(), len(age)})

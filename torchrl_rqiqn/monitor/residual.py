@@ -14,6 +14,8 @@ MAX_MODELLED_NUMBERS = 512
 _MOST_FITTED_STEPS = 20_000
 _LAGS = 2
 _MOST_PARTNERS, _FACTOR_LIMIT = 8, 2.5
+_LINEAR_UP_TO = 2
+"""Deviations. Larger errors count by their logarithm, so that one glitch counts little."""
 _COMMON = 0.01
 """An action's value that is taken this often gets an input of its own."""
 
@@ -38,13 +40,13 @@ class Residual(Signal):
     name = "residual"
     compilable = True
     reads_quantiles = False
-    resolution = 0.05
+    resolution = 0.025
     lookback = 2 * _LAGS
 
     @property
     def memory_size(self) -> int:  # type: ignore[override]
         outputs = len(self.model["kept"])
-        return len(self.model["low"]) - len(self.model["centre"]) + _LAGS * outputs
+        return len(self.model["low"]) - len(self.model["gain"]) + _LAGS * outputs
 
     def keys(self) -> list[NestedKey]:
         return self.observation_keys
@@ -81,8 +83,9 @@ class Residual(Signal):
         self._check(steps, outcome.shape[1], action.shape[1], [seen, outcome, action])
         model = self.model = _common_values(action)
         raw = self._raw_inputs(seen, action)
-        model["centre"], model["gain"] = _standardising(raw)
-        model["centre"][0], model["gain"][0] = 0, 1
+        centre, model["gain"] = _standardising(raw)
+        model["shift"] = -centre * model["gain"]
+        model["shift"][0], model["gain"][0] = 1, 0  # input 0 is the constant
 
         # A number that never moves is predicted as itself: another constant value is then an error.
         model["kept"] = (outcome != outcome[0]).any(0).double()
@@ -93,7 +96,7 @@ class Residual(Signal):
         model["change_gain"] = 1 / (change.std(0, correction=0) + floor)
         change, floor = self._change(outcome, level), floor * model["change_gain"]
 
-        present = (raw - model["centre"]) * model["gain"]
+        present = raw * model["gain"] + model["shift"]
         latest = torch.cat([change, present[:, 1 + seen.shape[1] :]], 1).float()
         history = [latest.roll(lag, 0) * (age >= lag) for lag in range(1, _LAGS + 1)]
         rows = torch.randperm(len(age), generator=torch.Generator().manual_seed(0))
@@ -128,7 +131,7 @@ class Residual(Signal):
         floor: Tensor,
     ) -> None:
         """Two models side by side: for an episode's first steps, and for those with a history."""
-        model, present = self.model, len(self.model["centre"])
+        model, present = self.model, len(self.model["gain"])
         terms = pool(inputs)
         recent = (pool.left < present) | (stages > 0)
         cold = terms.new_zeros(terms.shape[1], change.shape[1])
@@ -140,7 +143,9 @@ class Residual(Signal):
         used = torch.cat(weights, 1).any(1).index_fill(0, torch.tensor(0), True).nonzero().view(-1)
         model |= pool.only(used)._asdict()
         model["cold"], model["warm"] = (one[used] for one in weights)
-        model["cold_precision"], model["warm_precision"] = (1 / deviation(e, floor) for e in errors)
+        model["cold_precision"], model["warm_precision"] = (
+            1 / (_LINEAR_UP_TO * deviation(one, floor)) for one in errors
+        )
 
         # With many inputs, each error is multiplied only by those that go most with its change.
         count = min(present - 1, _MOST_PARTNERS, MAX_MODELLED_NUMBERS // 2 // change.shape[1])
@@ -152,7 +157,7 @@ class Residual(Signal):
         model["factors"], model["errors"] = factors.flatten(), outputs.expand_as(factors).flatten()
 
     def _raw_inputs(self, seen: Tensor, action: Tensor) -> Tensor:
-        parts = [torch.ones_like(seen[:, :1]), seen, action.double()]
+        parts = [seen[:, :1], seen, action]
         if len(columns := self.model["common_columns"]):
             parts.append(action.float().index_select(1, columns) == self.model["common_values"])
         return torch.cat([part.double() for part in parts], 1)
@@ -165,7 +170,7 @@ class Residual(Signal):
         # In float64: an exact model amplifies rounding, which depends on the batch size.
         model, (seen, outcome, level) = self.model, self._sides(step)
         raw = self._raw_inputs(seen, as_rows(step.action))
-        present, change = (raw - model["centre"]) * model["gain"], self._change(outcome, level)
+        present, change = raw * model["gain"] + model["shift"], self._change(outcome, level)
         outputs = change.shape[1]
         history, earlier = memory[:, : -_LAGS * outputs], memory[:, -_LAGS * outputs :]
         inputs = torch.cat([present, history.double()], 1).clamp(model["low"], model["high"])
@@ -173,8 +178,7 @@ class Residual(Signal):
         warm = step.age >= _LAGS
         predicted = torch.where(warm, terms @ model["warm"], terms @ model["cold"])
         precision = torch.where(warm, model["warm_precision"], model["cold_precision"])
-        # Linear in normal errors and logarithmic in large ones, so that one glitch counts little.
-        error = ((change - predicted) * precision / 2).float().asinh() * 2
+        error = ((change - predicted) * precision).float().asinh()
 
         known = torch.cat([torch.cat([present, predicted], 1).float(), earlier], 1)
         factors = known.clamp(-_FACTOR_LIMIT, _FACTOR_LIMIT).index_select(1, model["factors"])
