@@ -178,7 +178,8 @@ def test_shift(cartpole_run, call, tmp_path):
     assert same["alarm_rate"] < 0.3
     assert longer["alarm_rate"] == 1
     assert longer["median_delay"] <= 5
-    assert "mean spread" in text
+    assert same["return"] == same["mean_length"] >= same["cvar"]["0.25"] >= same["return_minimum"]
+    assert all(title in text for title in ("spread's verdict", "| return ", "| cvar_0.25 "))
     assert (tmp_path / "rows.png").exists()
     for threshold, verdict in ((0, "DIFFERENT"), (1e6, "SAME")):
         text = call(

@@ -10,6 +10,7 @@ from torchrl_rqiqn.envs.usv import Physics, Scenes, USVEnv
 from torchrl_rqiqn.evaluation.shift import ShiftStudy
 from torchrl_rqiqn.monitor import SonarGaps, Step, VortexStrength, VortexSurvey
 from torchrl_rqiqn.monitor.survey import fit_vortices
+from torchrl_rqiqn.monitor.vortex_map import Track, reading_noise
 from torchrl_rqiqn.tasks import Split
 
 
@@ -66,10 +67,43 @@ def test_the_survey_finds_the_stronger_of_two_and_notices_more_drag():
 
 def test_the_survey_outlasts_still_water_and_readings_that_are_not_numbers():
     assert values(VortexSurvey(), [], acceleration=0.0)[-1][0] == 0
-    memory = torch.full((1, VortexSurvey.memory_size), torch.nan)
+    memory = torch.full((1, VortexSurvey().memory_size), torch.nan)
     memory[:, -6:] = torch.tensor([30.0, 0, 0, 0, 0, 0])
     VortexSurvey().refresh(memory)
     assert memory[0, -2:].tolist() == [0, 1]
+
+
+@pytest.mark.parametrize("noise", [0.01, 0.05])
+def test_noisy_currents_give_their_noise_and_tell_a_strong_vortex_from_a_near_one(noise):
+    along = torch.linspace(0, 30, 31, dtype=torch.float64)
+    z = torch.complex(along, (along / 3).sin()).expand(40, -1)
+    # Both kinds make the same current where the track is nearest.
+    sizes, offsets = torch.tensor([[3.5, 7.0], [2.0, 4.0]]).repeat_interleave(20, 1)[..., None]
+    w = -1j * sizes / (z - 15 - 1j * (offsets - 1)) + 0.2
+    w = w + noise * torch.view_as_complex(torch.randn(40, 31, 2))
+    runs = (part.unfold(1, 7, 1).flatten(0, 1) for part in (z, w))
+    assert reading_noise(*runs) == pytest.approx(noise, rel=0.2)
+    vortices = torch.zeros(40, 3, 2, dtype=torch.float64)
+    for count in range(6, 32, 3):
+        known = torch.ones(40, count, dtype=torch.bool)
+        track = Track(z[:, :count], w[:, :count], known, noise, [2.5, 5], 0.5)
+        vortices = (fit := track.improved(vortices)).vortices
+    found = vortices[:, 0].amax(1).view(2, 20).median(1).values
+    assert found.tolist() == pytest.approx([3.5, 7], rel=0.05)
+    normal, strong = track.evidence(fit).view(2, 20).median(1).values
+    assert normal < 0 < 2 < strong
+
+
+def test_with_noisy_sensors_a_stronger_current_raises_the_alarm(tmp_path):
+    task, actor = rq.load_run(rq.pretrained_boat(), {"sensor_noise": 0.02}, fractions=8)
+    task.settings.evaluation_max_steps = 60
+    study = ShiftStudy(task, actor)
+    study.calibrate(50, 0.1)
+    assert study.monitor.signals[3].noise == pytest.approx(0.02, rel=0.2)
+    trial = study.trial("current", 2.0, 20, split=Split.VALIDATION)
+    assert trial.detection(column=1 + study.monitor.names.index("survey"))["alarm_rate"] > 0.7
+    with pytest.raises(ValueError, match=r"signals=\[spread,surprise,residual,sonar\]"):
+        rq.export_monitor(study.monitor, tmp_path / "boat.onnx")
 
 
 def test_only_a_hole_in_one_obstacle_is_a_gap():

@@ -172,13 +172,19 @@ def test_it_saves_and_loads_with_a_custom_signal(monitor, tmp_path):
         rq.ShiftMonitor.load(tmp_path / "monitor.pt")
 
 
-def test_a_monitor_stored_in_format_1_still_works():
-    monitor = rq.ShiftMonitor.load(ROOT / "tests/formats/1/monitor.pt")
-    rates = [
-        watched(monitor, 200, gain).rollout(LENGTH, ACTOR)["next", "shift_alarm"]
-        for gain in (1, 0.8)
-    ]
-    assert rates[0].any(1).float().mean() < 0.15 < 0.9 < rates[1].any(1).float().mean()
+def test_a_monitor_stored_in_format_1_gives_the_alarms_that_it_gave(tmp_path):
+    rq.ShiftMonitor.load(ROOT / "tests/formats/1/monitor.pt").save(tmp_path / "again.pt")
+    monitor = rq.ShiftMonitor.load(tmp_path / "again.pt")
+    torch.manual_seed(0)
+    env = watched(monitor, 6, torch.linspace(1, 0.75, 6)[:, None])
+    after = env.rollout(2 * monitor.horizon, ACTOR)["next"]
+    alarms = after["shift_alarm"][..., 0]
+    assert alarms.sum(1).tolist() == [0, 62, 71, 76, 76, 78]
+    assert alarms.byte().argmax(1).tolist() == [0, 18, 8, 4, 2, 2]
+    assert after["shift_scores"][-1, -1].tolist() == pytest.approx(
+        [11.416, 0.904, 21.925], abs=2e-3
+    )
+    assert monitor.calibrate(normal(40)).columns == ["observation"]
 
 
 @pytest.mark.parametrize("rate", [0.5, 0.1, 0.05, 0.01])

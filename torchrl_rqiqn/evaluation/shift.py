@@ -15,7 +15,7 @@ from torchrl_rqiqn._seeding import derive_seed, own_randomness
 from torchrl_rqiqn.configs.commands import ShiftConfig
 from torchrl_rqiqn.data.episodes import at_end, play
 from torchrl_rqiqn.functional import quantile_spread
-from torchrl_rqiqn.modules import QuantileActor
+from torchrl_rqiqn.modules.actor import QuantileModule
 from torchrl_rqiqn.monitor import ShiftMonitor
 from torchrl_rqiqn.monitor.calibration import check_enough
 from torchrl_rqiqn.tasks import Split, Task
@@ -83,7 +83,7 @@ class ShiftStudy:
     """
 
     def __init__(self, task: Task, actor: TensorDictModuleBase, batch: int = 250) -> None:
-        if not isinstance(actor, QuantileActor):
+        if not isinstance(actor, QuantileModule):
             raise ValueError("a shift study needs quantiles, and DQN has none")
         self.task, self.actor, self.batch = task, actor, batch
         self.monitor = ShiftMonitor(task.signals())
@@ -112,28 +112,16 @@ class ShiftStudy:
         value: float,
         episodes: int,
         onset: int = 0,
-        policy: TensorDictModuleBase | None = None,
         split: Split = Split.TEST,
-        before: Split | None = None,
     ) -> Trial:
-        """Plays the split's episodes with ``parameter`` at ``value`` from step ``onset`` on.
-
-        Args:
-            before: each environment first plays an episode of this split, shifted too.
-        """
+        """Plays the split's episodes with ``parameter`` at ``value`` from step ``onset`` on."""
         record: list[NestedKey] = ["predicted", ("next", "shift_scores"), ("next", "shift_alarm")]
         record += [("next", name) for name in self.task.outcomes]
-        watched, batches = PredictingPolicy(self.actor, policy=policy), []
+        watched, batches = PredictingPolicy(self.actor), []
         with own_randomness(derive_seed(split)):
-            splits = [split] if before is None else [before, split]
-            size = min(self.batch, max(self.task.most_episodes(split) // len(splits), 1))
-            each = (self.task.batches(one, episodes, True, size) for one in splits)
-            for envs in zip(*each, strict=True):
-                monitor = self.monitor.clone()
-                for env in envs:
-                    shift = self._shifter(env, parameter, value, onset)
-                    monitor.reset_parent()
-                    steps = play(env.append_transform(monitor), watched, record, shift)
+            for env in self.task.batches(split, episodes, True, self.batch):
+                shift = self._shifter(env, parameter, value, onset)
+                steps = play(env.append_transform(self.monitor.clone()), watched, record, shift)
                 batches.append(steps.set("spread", quantile_spread(steps.pop("predicted"))))
         return self._summarise(batches, onset, split)
 

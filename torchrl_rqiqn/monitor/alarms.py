@@ -88,6 +88,7 @@ def write_alarms(monitor: ShiftMonitor, log: CsvLog, path: str | PathLike[str]) 
             """A row that ends no transition, such as the first, has no alarm and no scores."""
             table = table.reindex(range(found.rows + 1, last_row + 1))
             table["alarm"] = table["alarm"].fillna(0).astype(int)
+            table["column"] = table["column"].replace({one: _as_text(one) for one in columns})
             table.to_csv(file, header=not found.rows, index_label="row", lineterminator="\n")
             found.rows = last_row
 
@@ -113,7 +114,7 @@ def _table(
     if verdict is None:
         return pd.DataFrame(columns=names)
     causes = [
-        np.array([*map(_as_text, labels), ""], object)[indices.numpy()]
+        np.array([*labels, ""], object)[indices.numpy()]
         for labels, indices in ((signals, verdict.signal), (columns, verdict.column))
     ]
     parts = [

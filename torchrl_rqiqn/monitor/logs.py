@@ -18,6 +18,7 @@ from tensordict import TensorDictBase
 from .recordings import PIECE, recording
 
 _HEAD_BYTES = 2**20
+_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 _DECIMAL_COMMA = re.compile(r"[-+]?\d*,\d+([eE][-+]?\d+)?")
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
 
@@ -88,7 +89,8 @@ class CsvLog:
             head = file.read(_HEAD_BYTES)
         if len(head) == _HEAD_BYTES and (end := head.rfind(b"\n")) > 0:
             head = head[: end + end % 2]  # whole characters, in UTF-16 too
-        text = from_bytes(head, threshold=1, cp_isolation=["utf_8", "utf_16", "cp1252"]).best()
+        readable = from_bytes(head, threshold=1, cp_isolation=_ENCODINGS)
+        text = min(readable, key=lambda one: _ENCODINGS.index(one.encoding), default=None)
         if text is None or "\0" in str(text):
             raise ValueError(f"{self.path} is not text: save it as CSV in UTF-8")
         return text.encoding, re.split(r"\r\n?|\n", str(text))
@@ -167,6 +169,8 @@ class CsvLog:
         """``[rows, columns]``, all finite."""
         import pandas as pd
 
+        if (empty := table.isna().all(axis=1).to_numpy()).any():
+            raise self._fault(int(empty.argmax()), "is empty")
         if (longer := table[self._width].notna().to_numpy()).any():
             raise self._fault(int(longer.argmax()), "has more cells than the header")
         cells = table[self._numeric]

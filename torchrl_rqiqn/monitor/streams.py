@@ -16,7 +16,7 @@ from .replay import ChartReplay, SignalReplay
 from .signals import Signal
 
 SHORTEST_RUN_LENGTH = 10
-_SLACK, _CONFIDENCE = 1.3, 0.95
+_SLACK, _CONFIDENCE = 1.2, 0.95
 """With this confidence, false alarms are at most that many times as frequent as was asked."""
 _BLOCK, _MOST_FITTED_BLOCKS, _FEWEST_STEPS = 512, 64, 2048
 _FIRST_STRIDE = 3
