@@ -52,8 +52,9 @@ def ours(task: str, seed: int, *more: str) -> dict[str, Any]:
 
 
 def peer(who: str, task: str, seed: int) -> dict[str, Any]:
-    """It stops at the score, or after twice our longest whole command, or 400 s if that is more."""
-    limit = max(400, *(2 * row["curve"][-1][0] for row in rows_of(task, "ours")))
+    """It stops at the score, or after twice our slowest time to it, or 300 s if that is more."""
+    times = [row["seconds"] or row["curve"][-1][0] for row in rows_of(task, "ours")]
+    limit = max([300, *(2 * seconds for seconds in times)])
     script = Path(__file__).with_name("benchmarks") / "control_peers.py"
     command = [os.environ["PEER_PYTHON"], script, who, task, str(seed), str(limit)]
     return json.loads(subprocess.check_output(command, text=True).splitlines()[-1])

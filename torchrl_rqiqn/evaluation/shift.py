@@ -1,6 +1,6 @@
 """The shift study: the poster's protocol, with the monitor beside it."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,12 +15,13 @@ from torchrl_rqiqn._seeding import derive_seed, own_randomness
 from torchrl_rqiqn.configs.commands import ShiftConfig
 from torchrl_rqiqn.data.episodes import at_end, play
 from torchrl_rqiqn.functional import quantile_spread
-from torchrl_rqiqn.modules import QuantileActor
+from torchrl_rqiqn.modules.actor import QuantileModule
 from torchrl_rqiqn.monitor import ShiftMonitor
 from torchrl_rqiqn.monitor.calibration import check_enough
 from torchrl_rqiqn.tasks import Split, Task
 
 from .calibration import PredictingPolicy
+from .tail import tail_figures
 
 SMALLEST_CHANGE = 0.1
 DEVIATIONS = 2
@@ -49,6 +50,31 @@ class Trial:
         }
 
 
+def calibrated_monitor(
+    task: Task,
+    actor: TensorDictModuleBase,
+    episodes: int,
+    false_alarm_rate: float,
+    run_length: float | None = None,
+    batch: int = 250,
+) -> ShiftMonitor:
+    """The task's monitor for ``actor``, without the signals that need quantiles if it has none."""
+    check_enough(episodes, false_alarm_rate)
+    predicts = "quantiles" in actor.out_keys
+    signals = [signal for signal in task.signals() if predicts or not signal.reads_quantiles]
+    if not signals:
+        raise ValueError(
+            "a monitor of a task that has only images needs quantiles, and DQN has none"
+        )
+    keys = task.monitored_keys()
+    record = [*["quantiles"] * predicts, ("next", "done"), *keys, *(("next", key) for key in keys)]
+    normal = (
+        play(env, actor, record) for env in task.batches(Split.MONITOR, episodes, False, batch)
+    )
+    with own_randomness(derive_seed(Split.MONITOR)):
+        return ShiftMonitor(signals).calibrate(normal, false_alarm_rate, run_length=run_length)
+
+
 class ShiftStudy:
     """Plays one agent in its environment with a parameter changed.
 
@@ -57,7 +83,7 @@ class ShiftStudy:
     """
 
     def __init__(self, task: Task, actor: TensorDictModuleBase, batch: int = 250) -> None:
-        if not isinstance(actor, QuantileActor):
+        if not isinstance(actor, QuantileModule):
             raise ValueError("a shift study needs quantiles, and DQN has none")
         self.task, self.actor, self.batch = task, actor, batch
         self.monitor = ShiftMonitor(task.signals())
@@ -76,15 +102,9 @@ class ShiftStudy:
 
     def calibrate(self, episodes: int, false_alarm_rate: float) -> None:
         """Calibrates the monitor on normal episodes that no trial plays."""
-        check_enough(episodes, false_alarm_rate)
-        with own_randomness(derive_seed(Split.MONITOR)):
-            self.monitor.calibrate(self._normal_rollouts(episodes), false_alarm_rate)
-
-    def _normal_rollouts(self, episodes: int) -> Iterator[TensorDictBase]:
-        keys = self.task.monitored_keys()
-        record = ["quantiles", ("next", "done"), *keys, *(("next", key) for key in keys)]
-        for env in self.task.batches(Split.MONITOR, episodes, at_most=self.batch):
-            yield play(env, self.actor, record)
+        self.monitor = calibrated_monitor(
+            self.task, self.actor, episodes, false_alarm_rate, batch=self.batch
+        )
 
     def trial(
         self,
@@ -92,28 +112,16 @@ class ShiftStudy:
         value: float,
         episodes: int,
         onset: int = 0,
-        policy: TensorDictModuleBase | None = None,
         split: Split = Split.TEST,
-        before: Split | None = None,
     ) -> Trial:
-        """Plays the split's episodes with ``parameter`` at ``value`` from step ``onset`` on.
-
-        Args:
-            before: each environment first plays an episode of this split, shifted too.
-        """
+        """Plays the split's episodes with ``parameter`` at ``value`` from step ``onset`` on."""
         record: list[NestedKey] = ["predicted", ("next", "shift_scores"), ("next", "shift_alarm")]
         record += [("next", name) for name in self.task.outcomes]
-        watched, batches = PredictingPolicy(self.actor, policy=policy), []
+        watched, batches = PredictingPolicy(self.actor), []
         with own_randomness(derive_seed(split)):
-            splits = [split] if before is None else [before, split]
-            size = min(self.batch, max(self.task.most_episodes(split) // len(splits), 1))
-            each = (self.task.batches(one, episodes, True, size) for one in splits)
-            for envs in zip(*each, strict=True):
-                monitor = self.monitor.clone()
-                for env in envs:
-                    shift = self._shifter(env, parameter, value, onset)
-                    monitor.reset_parent()
-                    steps = play(env.append_transform(monitor), watched, record, shift)
+            for env in self.task.batches(split, episodes, True, self.batch):
+                shift = self._shifter(env, parameter, value, onset)
+                steps = play(env.append_transform(self.monitor.clone()), watched, record, shift)
                 batches.append(steps.set("spread", quantile_spread(steps.pop("predicted"))))
         return self._summarise(batches, onset, split)
 
@@ -156,6 +164,8 @@ def shift_row(
 ) -> dict[str, Any]:
     mean = float(trial.late_spread.mean())
     delta = mean - float(baseline.late_spread.mean())
+    returns = trial.metrics["return"].double()
+    tail = tail_figures(returns)
     return {
         "value": value,
         "mean_spread": mean,
@@ -163,6 +173,8 @@ def shift_row(
         "verdict": "SAME" if abs(delta) <= threshold else "DIFFERENT",
         **trial.detection(onset),
         "mean_length": float(trial.lengths.double().mean()),
+        "return": float(returns.mean()),
+        **{key: tail[key] for key in ("return_minimum", "var", "cvar")},
     }
 
 

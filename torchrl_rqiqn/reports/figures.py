@@ -14,6 +14,7 @@ from .tables import printable
 
 _EMULATOR_FRAMES = 4
 _GROUPS_IN_A_PANEL, _GROUPS_WITH_BANDS = 8, 4
+_HIGHEST_MARGIN = 20
 
 
 def plot_coverage(coverage: Mapping[str, float], error: float) -> Figure:
@@ -117,6 +118,22 @@ def plot_spread(curves: Mapping[str, tuple[np.ndarray, bool]]) -> Figure:
             if early == kind:
                 axes.plot(curve, label=label, color=f"C{number}")
         _plain_legend(axes)
+    return figure
+
+
+def plot_scores(
+    rows: np.ndarray, margins: np.ndarray, alarms: np.ndarray, signals: Sequence[str]
+) -> Figure:
+    """A monitor's scores ``[N, signals]`` from its threshold, and its alarms ``[N]``, by row."""
+    figure = Figure(figsize=(10, 5), layout="constrained")
+    above, below = figure.subplots(2, sharex=True, height_ratios=[3, 1])
+    for name, margin in zip(signals, margins.clip(max=_HIGHEST_MARGIN).T, strict=True):
+        above.plot(rows, margin, label=printable(name), linewidth=0.8)
+    above.axhline(0, color="black", linestyle="--", linewidth=1, label="threshold")
+    above.set(ylabel=f"highest score less the threshold, up to {_HIGHEST_MARGIN}")
+    _plain_legend(above, loc="upper left")
+    below.plot(rows, alarms.cumsum(), color="C3", drawstyle="steps-post")
+    below.set(xlabel="row of the log", ylabel="alarms so far")
     return figure
 
 
