@@ -28,14 +28,14 @@ from torchrl_rqiqn.evaluation.shift import calibrated_monitor
 from torchrl_rqiqn.monitor import recording
 from torchrl_rqiqn.reports.tables import table
 
-SEEDS = range(3)
-TEST_STEPS, TEST_SEED = 1_000_000, 1000
+SEEDS = (11, 12, 13)
+TEST_STEPS, TEST_SEED = 1_000_000, 1700
 CALIBRATIONS = ((30_000, 1000), (300_000, 1000), (300_000, 10_000))  # rows, and run length
 COMPARED, RUNS, ONSET, PATIENCE = (300_000, 1000), 50, 300, 1500
 SHIFTS = {
-    "arm": {"motor": 0.9, "gravity": 10.8, "correlation": 0.5},
-    "tanks": {"pump": 0.9, "valve": 1.1, "correlation": 0.5},
-    "cart": {"force": 9.0, "length": 0.55, "correlation": 0.5},
+    "arm": {"motor": 1.12, "gravity": 8.6, "correlation": 0.4},
+    "tanks": {"pump": 1.12, "valve": 0.88, "correlation": 0.4},
+    "cart": {"force": 11.2, "length": 0.44, "correlation": 0.4},
 }
 PENDULUM = {"g": 10.0, "m": 1.0, "l": 1.0, "dt": 0.05, "max_speed": 8.0, "max_torque": 2.0}
 
@@ -105,7 +105,7 @@ def tuned_river(normal: np.ndarray, rate: float) -> dict[str, list[Callable[[], 
 
 
 def median_delays(name: str) -> dict[str, Any]:
-    plant, monitor = PLANTS[name], calibrated(name, *COMPARED, 0)
+    plant, monitor = PLANTS[name], calibrated(name, *COMPARED, SEEDS[0])
     normal = plant.log(100_000, TEST_SEED + 1)
     centre, size = normal.mean(0), normal.std(0)  # ADWIN's bound assumes numbers of about 1
     rate = float(alarms_of(monitor, as_rollout(plant, normal)).mean())
@@ -120,7 +120,7 @@ def median_delays(name: str) -> dict[str, Any]:
     found = {"rates": {kind: 1000 * detect(normal).mean() for kind, detect in detectors.items()}}
     for key, value in SHIFTS[name].items():
         logs = [
-            plant.log(ONSET + PATIENCE + 1, 2000 + n, ONSET, **{key: value}) for n in range(RUNS)
+            plant.log(ONSET + PATIENCE + 1, 2700 + n, ONSET, **{key: value}) for n in range(RUNS)
         ]
         found[f"{key} {value:g}"] = {
             kind: np.median([np.append(detect(log)[ONSET:], True).argmax() + 1 for log in logs])

@@ -5,7 +5,7 @@ defaults:
   - _self_
   - override /actions: continuous
 name: pendulum
-total_frames: 12_000
+total_frames: 7000
 env:
   id: Pendulum-v1
 agent:
@@ -19,4 +19,4 @@ schedule:
   target_share: 0.15
 evaluation:
   validations: 0
-  calibration_episodes: 32
+  calibration_episodes: 16

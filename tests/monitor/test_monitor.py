@@ -7,14 +7,16 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from tensordict import TensorDict
 from tensordict.nn import TensorDictModule
 from torchrl.collectors import Collector
-from torchrl.data import Categorical, Composite, Unbounded
+from torchrl.data import Categorical, Composite, MultiCategorical, MultiOneHot, Unbounded
 from torchrl.envs import EnvBase, GymEnv, StepCounter, check_env_specs
 from torchrl.record import TensorboardLogger
 
 import torchrl_rqiqn as rq
 from tests.helpers import ROOT, table_actor
+from torchrl_rqiqn.envs.actions import action_codec
 from torchrl_rqiqn.monitor import Signal, Spread, Step, Surprise, episodes_needed
 from torchrl_rqiqn.monitor.calibration import conformal_threshold
+from torchrl_rqiqn.monitor.reading import Reader
 
 LENGTH = 40
 
@@ -291,3 +293,16 @@ def test_the_hook_names_the_right_environment_once_others_have_ended(monitor):
     policy = rq.ShiftResponse(ACTOR, hook=lambda indices, _: called.append(indices.tolist()))
     rq.play(env, policy, before_step=shift, max_steps=6)
     assert called == [[2]]
+
+
+@pytest.mark.parametrize("kind", [MultiCategorical, MultiOneHot])
+def test_an_action_of_several_parts_has_the_mean_of_their_quantiles(kind):
+    codec = action_codec(kind([2, 3]))
+    steps = TensorDict(
+        action=codec.encode(torch.tensor([[1, 0], [0, 2]])),
+        quantiles=torch.arange(5.0).expand(2, 4, 5) ** 2,
+        batch_size=[2],
+    )
+    assert Reader.of([Spread()], steps, codec).taken(steps)[:, 0].tolist() == [2.5, 8]
+    with pytest.raises(ValueError, match="give ShiftMonitor the actor"):
+        Reader.of([Spread()], steps)

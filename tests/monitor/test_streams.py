@@ -147,7 +147,7 @@ def test_a_hand_written_controller_can_hand_over():
     )
     state = TensorDict(observation=torch.ones(2, 1), shift_calm=[[0], [99]], batch_size=[2])
     assert rq.ShiftResponse(usual, fallback=safe)(state)["action"].tolist() == [[-1], [2]]
-    with pytest.raises(ValueError, match="has no risk measure"):
+    with pytest.raises(ValueError, match="cannot change its risk"):
         rq.ShiftResponse(usual, risk=rq.CVaR(0.5))
 
 

@@ -11,6 +11,7 @@ from torchrl.envs import PendulumEnv
 import torchrl_rqiqn as rq
 from tests.helpers import stop_at, tiny, tiny_run
 from torchrl_rqiqn.envs.usv import BoatFeatures, USVEnv
+from torchrl_rqiqn.evaluation.shift import calibrated_monitor
 from torchrl_rqiqn.modules import Memory
 from torchrl_rqiqn.runs.folder import RunFolder
 from torchrl_rqiqn.tasks import Split
@@ -98,21 +99,24 @@ def test_it_resumes_exactly_and_its_file_plays_the_same_episodes(form, tmp_path)
     torch.testing.assert_close(*weights, atol=0, rtol=0)
 
     task, actor = rq.load_run(whole, env={"actuator_noise": 0})
-    policy = rq.export(actor, tmp_path / "policy.onnx", task)
+    monitor = calibrated_monitor(task, actor, 31, 0.05)
+    policy = rq.export(actor, tmp_path / "policy.onnx", task, monitor)
     session, env = onnxruntime.InferenceSession(tmp_path / "policy.onnx"), task.make()
     batch = task.env(Split.TEST, range(1))
-    rewards = rq.play(batch, actor)["next", "reward"].flatten().tolist()
+    steps = rq.play(batch.append_transform(monitor), actor, ["shift_scores"])[0]
     seen, _ = env.reset(seed=getattr(batch, "base_env", batch)._episodes[0][0])
     feed = {name: example[:1].numpy() for name, example in policy.inputs.items()}
-    for expected in rewards:
+    for step in steps:
         named = seen.items() if isinstance(seen, dict) else [("", seen)]
         for name, value in named:
             name = f"observation.{name}".rstrip(".")
             feed[name] = np.array([value], feed[name].dtype)
         outputs = dict(zip(policy.outputs, session.run(None, feed), strict=True))
         seen, reward, *_ = env.step(outputs["action"][0])
-        assert reward == pytest.approx(expected, abs=1e-3)
-        feed |= {"state": outputs["next_state"]} if "state" in feed else {}
+        assert reward == pytest.approx(float(step["next", "reward"]), abs=1e-3)
+        np.testing.assert_allclose(outputs["scores"][0], step["shift_scores"], 0.05, 0.1)
+        feed |= {key: outputs[f"next_{key}"] for key in feed if key.endswith("state")}
+        feed["reward"] = np.float32([reward])
 
 
 def test_the_continuous_boat_at_its_limits_is_the_discrete_one():

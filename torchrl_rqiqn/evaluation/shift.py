@@ -72,7 +72,8 @@ def calibrated_monitor(
         play(env, actor, record) for env in task.batches(Split.MONITOR, episodes, False, batch)
     )
     with own_randomness(derive_seed(Split.MONITOR)):
-        return ShiftMonitor(signals).calibrate(normal, false_alarm_rate, run_length=run_length)
+        monitor = ShiftMonitor(signals, actor if isinstance(actor, QuantileModule) else None)
+        return monitor.calibrate(normal, false_alarm_rate, run_length=run_length)
 
 
 class ShiftStudy:

@@ -1,4 +1,4 @@
-"""Signals for the boat, for shifts that a linear model cannot tell from an ordinary scene."""
+"""Signals for the boat, for shifts that a learned model cannot tell from an ordinary scene."""
 
 from dataclasses import asdict, dataclass, field
 from types import SimpleNamespace

@@ -64,7 +64,8 @@ class ShiftMonitor(Transform):
     Args:
         signals: by default :class:`Residual`, after :class:`Spread` and :class:`Surprise` if the
             policy writes ``"quantiles"``, or else before :class:`Reward` if there are rewards.
-        actor: computes the quantiles where the acting policy writes none.
+        actor: computes the quantiles where the acting policy writes none. Calibration needs it for
+            actions of several parts.
 
     Attributes:
         threshold: an alarm is any score above it.
@@ -194,7 +195,7 @@ class ShiftMonitor(Transform):
         if (first := next(remaining, None)) is None:
             raise ValueError("there are no steps to calibrate on")
         signals = self._signals_for(first := self._with_quantiles(first))
-        reader = Reader.of(signals, first)
+        reader = Reader.of(signals, first, getattr(self._actor[0], "codec", None))
 
         def read(these: Iterable[TensorDictBase]) -> Iterator[TensorDictBase]:
             return (read_steps(reader, signals, self._readable(one, reader)) for one in these)

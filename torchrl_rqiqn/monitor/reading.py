@@ -9,6 +9,7 @@ import torch
 from tensordict import NestedKey, TensorDictBase, unravel_key
 from torch import Tensor
 
+from torchrl_rqiqn.envs.actions import ActionCodec, FactoredCodec
 from torchrl_rqiqn.functional import pick_action, quantile_spread
 
 from .signals import Signal, Step
@@ -60,6 +61,7 @@ class Reader:
         discrete: an action is a choice of one, as an index or one-hot. Otherwise it is numbers.
         fractions: how many quantiles the policy gives; 0 if the signals use none.
         state, after: zeros ``[1, ...]`` like each entry that is read, with ``"action"``.
+        part_starts: for a factored actor, the column of the quantiles at which each part begins.
     """
 
     discrete: bool
@@ -67,17 +69,29 @@ class Reader:
     least_spread: float = 0.0
     state: dict[NestedKey, Tensor] = field(default_factory=dict)
     after: dict[NestedKey, Tensor] = field(default_factory=dict)
+    part_starts: list[int] = field(default_factory=list)
 
     @classmethod
-    def of(cls, signals: Sequence[Signal], steps: TensorDictBase) -> "Reader":
+    def of(
+        cls, signals: Sequence[Signal], steps: TensorDictBase, codec: ActionCodec | None = None
+    ) -> "Reader":
         """From normal ``steps`` ``[B]``, with their ``"quantiles"`` if there are any."""
         action, quantiles = steps["action"], steps.get("quantiles", None)
         choices = 1 if quantiles is None or quantiles.ndim < 3 else quantiles.shape[2]
         whole = not action.is_floating_point() and action[0].numel() == 1
-        reader = cls(whole or choices > 1, 0)
-        if choices > 1:
-            _check_choice(as_rows(action), choices)
-        if quantiles is not None and any(signal.reads_quantiles for signal in signals):
+        reads_quantiles = any(signal.reads_quantiles for signal in signals)
+        reader = cls(whole, 0)
+        if isinstance(codec, FactoredCodec):
+            reader.part_starts = list(itertools.accumulate(codec.sizes[:-1], initial=0))
+        elif choices > 1 and _is_choice(as_rows(action), choices):
+            reader.discrete = True
+        elif choices > 1 and reads_quantiles:
+            raise ValueError(
+                f"the quantiles are for {choices} actions, but the actions are neither their "
+                "indices nor one-hot: give only the chosen action's quantiles, or for actions of "
+                "several parts give ShiftMonitor the actor"
+            )
+        if quantiles is not None and reads_quantiles:
             reader.fractions = quantiles.shape[1]
             size = float(quantiles.abs().nanmean())
             reader.least_spread = _LEAST_SPREAD * size if size else _LEAST_SPREAD
@@ -135,8 +149,16 @@ class Reader:
                 "give ShiftMonitor the actor"
             )
         if quantiles.ndim == 3 and quantiles.shape[2] > 1:
-            quantiles = pick_action(quantiles, self.action(state))
+            quantiles = self._picked(quantiles, self.action(state))
         return as_rows(quantiles.detach()).float()
+
+    def _picked(self, quantiles: Tensor, action: Tensor) -> Tensor:
+        if self.discrete:
+            return pick_action(quantiles, action)
+        if action.shape[1] != len(self.part_starts):  # each part is one-hot
+            return (quantiles * action.unsqueeze(1)).sum(2) / len(self.part_starts)
+        parts = zip(action.long().unbind(1), self.part_starts, strict=True)
+        return torch.stack([pick_action(quantiles, part + start) for part, start in parts]).mean(0)
 
     def __call__(self, state: TensorDictBase, after: TensorDictBase, age: Tensor) -> Step:
         """B transitions."""
@@ -149,14 +171,10 @@ class Reader:
         return Step(state, after, self.action(state), value, spread, age)
 
 
-def _check_choice(action: Tensor, choices: int) -> None:
-    """Quantiles for each of several actions only make sense if ``action`` ``[B, A]`` picks one."""
+def _is_choice(action: Tensor, choices: int) -> bool:
+    """Whether each of ``action`` ``[B, A]`` picks one of the choices."""
     if action.shape[1] == 1:
         picks = (action == action.long()) & (action >= 0) & (action < choices)
     else:
         picks = (action.count_nonzero(1) == 1) & (action.sum(1) == 1) & (action.shape[1] == choices)
-    if not picks.all():
-        raise ValueError(
-            f"the quantiles are for {choices} actions, but the actions are neither their indices "
-            "nor one-hot: give only the chosen action's quantiles"
-        )
+    return bool(picks.all())

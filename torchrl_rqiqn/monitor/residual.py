@@ -159,7 +159,8 @@ class Residual(Signal):
     def _raw_inputs(self, seen: Tensor, action: Tensor) -> Tensor:
         parts = [seen[:, :1], seen, action]
         if len(columns := self.model["common_columns"]):
-            parts.append(action.float().index_select(1, columns) == self.model["common_values"])
+            gaps = action.float().index_select(1, columns) - self.model["common_values"]
+            parts.append(gaps.abs() < self.model["common_tolerances"])
         return torch.cat([part.double() for part in parts], 1)
 
     def _change(self, outcome: Tensor, level: Tensor) -> Tensor:
@@ -223,4 +224,10 @@ def _common_values(action: Tensor) -> dict[str, Tensor]:
         if len(distinct) > 2:
             values += distinct[counts >= _COMMON * len(taken)].tolist()
             columns += [column] * (len(values) - len(columns))
-    return {"common_columns": torch.tensor(columns).long(), "common_values": torch.tensor(values)}
+    # A network's action differs in its last bits with the batch size, and in ONNX.
+    tolerances = 1e-4 * (action.amax(0) - action.amin(0)).float()[columns]
+    return {
+        "common_columns": torch.tensor(columns).long(),
+        "common_values": torch.tensor(values),
+        "common_tolerances": tolerances,
+    }

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from torchrl_rqiqn._checks import at_least
 from torchrl_rqiqn.functional import RiskMeasure
+from torchrl_rqiqn.modules import ContinuousActor
 
 from .chart import NEVER
 
@@ -46,8 +47,8 @@ class ShiftResponse(TensorDictModuleBase):
             raise ValueError("give a cautious risk or a fallback policy, not both")
         if risk is None and fallback is None and hook is None:
             raise ValueError("give a response: risk, fallback or hook")
-        if risk is not None and not hasattr(actor, "risk"):
-            raise ValueError(f"a {type(actor).__name__} has no risk measure: give a fallback")
+        if risk is not None and (not hasattr(actor, "risk") or isinstance(actor, ContinuousActor)):
+            raise ValueError(f"a {type(actor).__name__} cannot change its risk: give a fallback")
         at_least(1, calm_steps=calm_steps)
         at_least(0, calm_episodes=calm_episodes)
         super().__init__()

@@ -41,7 +41,7 @@ def sample_current(
         The new speed and heading, and ``[B, 2, 2]``: a point and its conjugate current, as x and y.
     """
     seen = step.after["observation"][:, :4].float()
-    throttle, rudder = controls(step.action[:, None])
+    throttle, rudder = controls(step.action.unsqueeze(1))
     turn = rudder * (physics.turn_rate * physics.dt)
     heading = heading.add(turn, alpha=substeps)
     cos, sin, ahead, port = heading.cos(), heading.sin(), seen[:, ::2], seen[:, 1::2]
