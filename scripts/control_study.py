@@ -90,6 +90,8 @@ if __name__ == "__main__":
     if sys.argv[1:]:
         name, whose, *seeds = sys.argv[1:]
         measure = ours if whose == "ours" else partial(peer, whose)
-        for number in map(int, seeds or SEEDS):
-            recorded("control", f"{name} {whose} {number}", partial(measure, name, number))
+        with tempfile.TemporaryDirectory() as cache:  # so that the first seed compiles everything
+            os.environ["TORCHINDUCTOR_CACHE_DIR"] = cache
+            for number in map(int, seeds or SEEDS):
+                recorded("control", f"{name} {whose} {number}", partial(measure, name, number))
     publish("control", tables())

@@ -1,4 +1,4 @@
-"""The shift studies, from nothing: python scripts/shift_study.py cartpole|noisy|boat
+"""The shift studies, from nothing: python scripts/shift_study.py cartpole|noisy|boat|responses
 
 Each agent's results are kept in docs/results/, and those that are there are not measured again.
 """
@@ -15,12 +15,14 @@ import torchrl_rqiqn as rq
 from torchrl_rqiqn.evaluation.shift import ShiftStudy, Trial, summarise_trials
 from torchrl_rqiqn.reports.figures import plot_spread
 from torchrl_rqiqn.reports.tables import table
+from torchrl_rqiqn.tasks import Split
 
 POSTER = {0.1: 0.5991, 0.45: 0.1855, 0.5: 0.1853, 0.55: 0.1853, 1: 2.1801, 2: 2.6374, 3: 2.1947}
 POSTER |= {10: 1.4493, 20: 1.0339}
 POSTER_SAME = (0.45, 0.5, 0.55)
 FALSE_ALARMS = 0.05
 PHYSICS = ("gravity", "masscart", "masspole", "length", "force_mag", "tau")
+WEAK_RUDDER = np.pi / 12
 BOAT_NOISES = (0, 0.01, 0.05)
 BOAT_SHIFTS = {
     "current": (1.5, 500),
@@ -98,6 +100,31 @@ def boat(noise: float) -> dict[str, Any]:
     return {"detection": {f"noise {noise:g}, {shift}": one for shift, one in found.items()}}
 
 
+def responses() -> dict[str, list[float]]:
+    """The boat's collisions and successes with half its rudder, under each response."""
+    weak = f"+env.training_physics.turn_rate={WEAK_RUDDER}"
+    unused = [f"evaluation.{one}" for one in ("validations=0", "calibration_episodes=0")]
+    summary = trained(
+        "usv_best", "rqiqn", 100, weak, "total_frames=2_000_000", *unused, tag="-weak"
+    )
+    study = calibrated(rq.pretrained_boat(), 500, evaluation_max_steps=300)
+    respond = partial(rq.ShiftResponse, study.actor, calm_steps=None)
+    policies = {
+        "none": study.actor,
+        "CVaR 0.25": respond(risk=rq.CVaR(0.25)),
+        "the fallback": respond(fallback=rq.load_policy(summary["run_dir"], risk="mean")),
+    }
+    found, task = {}, study.task
+    for name, policy in policies.items():
+        with task.opened(Split.TEST, range(500), shiftable=True) as env:
+            task.parameters(env)["turn_rate"][1](WEAK_RUDDER)
+            watched = env.append_transform(study.monitor.clone())
+            steps = rq.play(watched, policy, [("next", name) for name in task.outcomes])
+        metrics = task.episode_metrics(steps, Split.TEST)
+        found[name] = [float(metrics[key].double().mean()) for key in ("collision", "success")]
+    return found
+
+
 def poster_table(seeds: list[dict[str, Any]]) -> str:
     rows = []
     for index, (length, spread) in enumerate(POSTER.items()):
@@ -124,6 +151,10 @@ def detection_table(seeds: list[dict[str, Any]]) -> str:
 
 def main(name: str = "cartpole") -> None:
     torch.set_num_threads(1)
+    if name == "responses":
+        shares = recorded("shift_responses", "weak rudder", responses)
+        rows = [[one, *(f"{share:.1%}" for share in own)] for one, own in shares.items()]
+        return publish("shift", {name: table(["response", "collisions", "success"], rows)})
     study = {"cartpole": cartpole, "noisy": noisy, "boat": boat}[name]
     cases = BOAT_NOISES if name == "boat" else range(5)
     found = [recorded(f"shift_{name}", str(case), partial(study, case)) for case in cases]

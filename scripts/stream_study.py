@@ -28,14 +28,14 @@ from torchrl_rqiqn.evaluation.shift import calibrated_monitor
 from torchrl_rqiqn.monitor import recording
 from torchrl_rqiqn.reports.tables import table
 
-SEEDS = (11, 12, 13)
-TEST_STEPS, TEST_SEED = 1_000_000, 1700
+SEEDS = (31, 32, 33)
+TEST_STEPS, TEST_SEED = 1_000_000, 1900
 CALIBRATIONS = ((30_000, 1000), (300_000, 1000), (300_000, 10_000))  # rows, and run length
 COMPARED, RUNS, ONSET, PATIENCE = (300_000, 1000), 50, 300, 1500
 SHIFTS = {
-    "arm": {"motor": 1.12, "gravity": 8.6, "correlation": 0.4},
-    "tanks": {"pump": 1.12, "valve": 0.88, "correlation": 0.4},
-    "cart": {"force": 11.2, "length": 0.44, "correlation": 0.4},
+    "arm": {"motor": 0.88, "gravity": 11.0, "correlation": 0.45},
+    "tanks": {"pump": 0.88, "valve": 1.12, "correlation": 0.45},
+    "cart": {"force": 8.8, "length": 0.56, "correlation": 0.45},
 }
 PENDULUM = {"g": 10.0, "m": 1.0, "l": 1.0, "dt": 0.05, "max_speed": 8.0, "max_torque": 2.0}
 
@@ -120,7 +120,7 @@ def median_delays(name: str) -> dict[str, Any]:
     found = {"rates": {kind: 1000 * detect(normal).mean() for kind, detect in detectors.items()}}
     for key, value in SHIFTS[name].items():
         logs = [
-            plant.log(ONSET + PATIENCE + 1, 2700 + n, ONSET, **{key: value}) for n in range(RUNS)
+            plant.log(ONSET + PATIENCE + 1, 2900 + n, ONSET, **{key: value}) for n in range(RUNS)
         ]
         found[f"{key} {value:g}"] = {
             kind: np.median([np.append(detect(log)[ONSET:], True).argmax() + 1 for log in logs])
@@ -138,7 +138,8 @@ def delays() -> str:
             ours = medians.pop("ours")
             best = min(medians, key=medians.get)
             counts = f"{rates['ours']:.2f}, {rates[best]:.2f}"
-            rows.append([name, shift, f"{ours:g}", f"{medians[best]:g}", best, counts])
+            both = (f"{one:g}" if one <= PATIENCE else "none" for one in (ours, medians[best]))
+            rows.append([name, shift, *both, best, counts])
     header = ["plant", "shift", "monitor", "river's best", "which", "false alarms in 1,000 steps"]
     return table(header, rows)
 
@@ -157,29 +158,35 @@ def swing_up(seed: int, **changes: float) -> Any:
     return recording(np.array(seen), np.array(torques))
 
 
-def pendulum_rates(seed: int) -> dict[str, float]:
+def pendulum_rates(seed: int) -> dict[str, list[int]]:
+    """For each shift: the episodes, the alarmed ones, the changed ones, and those that are both."""
     first = 10_000 * seed
     monitor = rq.ShiftMonitor().calibrate(map(swing_up, range(first, first + 500)), 0.05)
 
-    def rate(episodes: int, **changes: float) -> float:
-        played = torch.stack([swing_up(first + 5000 + n, **changes) for n in range(episodes)])
-        return float(monitor(played)["next", "shift_alarm"].any(1).double().mean())
+    def played(episodes: int, **changes: float) -> Any:
+        return torch.stack([swing_up(first + 5000 + n, **changes) for n in range(episodes)])
 
-    shifts = itertools.product(PENDULUM, (0.7, 1.3))
-    return {"no shift": rate(500)} | {
-        f"{name} x {factor}": rate(100, **{name: PENDULUM[name] * factor})
-        for name, factor in shifts
+    def counts(steps: Any) -> list[int]:
+        differs = steps["next", "observation"] != usual["next", "observation"][: len(steps)]
+        changed = differs.flatten(1).any(1)
+        alarmed = monitor(steps)["next", "shift_alarm"].flatten(1).any(1)
+        return [len(steps), *(int(one.sum()) for one in (alarmed, changed, alarmed & changed))]
+
+    usual = played(500)
+    return {"no shift": counts(usual)} | {
+        f"{name} x {factor}": counts(played(100, **{name: PENDULUM[name] * factor}))
+        for name, factor in itertools.product(PENDULUM, (0.7, 1.3))
     }
 
 
 def pendulum() -> str:
     seeds = [recorded("streams", f"pendulum {n}", partial(pendulum_rates, n)) for n in SEEDS]
-
-    def cell(shift: str) -> str:
-        return ", ".join(f"{100 * seed[shift]:.3g}%" for seed in seeds)
-
-    rows = [[name, cell(f"{name} x 0.7"), cell(f"{name} x 1.3")] for name in PENDULUM]
-    return table(["parameter", "x 0.7", "x 1.3"], [*rows, ["no shift", cell("no shift"), ""]])
+    rows = []
+    for shift in seeds[0]:
+        episodes, alarmed, changed, caught = np.sum([seed[shift] for seed in seeds], 0)
+        shares = alarmed / episodes, changed / episodes, *([caught / changed] if changed else [])
+        rows.append([shift, *(f"{share:.1%}" for share in shares), *[""] * (not changed)])
+    return table(["shift", "alarmed", "changed at all", "alarmed, of those"], rows)
 
 
 def onnx_microseconds(monitor: rq.ShiftMonitor, folder: str) -> float:

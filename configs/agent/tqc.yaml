@@ -5,6 +5,7 @@ defaults:
 agent:
   name: tqc
   head: fixed
+  critics: 2
   kappa: 1
   quantiles: 25
   truncation: 0.08

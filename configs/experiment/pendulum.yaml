@@ -8,14 +8,21 @@ name: pendulum
 total_frames: 7000
 env:
   id: Pendulum-v1
+  num_envs: 16
 agent:
   gamma: 0.98
+  n_step: 3
+  critics: 2
 network:
   encoder: [64, 64]
 optimizer:
   lr: 4e-3
+  decay_from: 0.5
 schedule:
   warmup: 1000
+  update_every: 4
+  collect: 64
+  target_every: 16
   target_share: 0.15
 evaluation:
   validations: 0

@@ -1,24 +1,27 @@
 # @package _global_
+# Chosen on Hopper and LunarLanderContinuous with seed 100.
 total_frames: 300_000
+env:
+  num_envs: 32
 agent:
-  n_step: 3
   cut_at_exploration: false
   dueling: false
 network:
   encoder: [128, 128]
   head: []
 replay:
-  capacity: 1_000_000
+  capacity: 80_000  # n-step returns are those of the policy that played them, so keep recent ones
   batch_size: 128
 optimizer:
-  lr: 1e-3
-  decay_from: 0.5
+  lr: 1.5e-3
+  decay_from: 0.4
   max_grad_norm: null
 schedule:
   warmup: 4000
-  update_every: 4
-  target_every: 16
-  target_share: 0.04
+  update_every: 8
+  collect: 128
+  target_every: 32
+  target_share: 0.08
 exploration:
   frames: 0
   end: 0

@@ -1,7 +1,6 @@
 # @package _global_
 agent:
   dueling: false
-  critics: 1
 network:
   encoder: [128, 128]
   head: []

@@ -76,7 +76,7 @@ def test_from_logs_to_alarms_and_the_same_ones_in_onnx(call, tmp_path):
     rows = list(csv.DictReader((tmp_path / "alarms.csv").read_text().splitlines()))
     alarms = [int(row["alarm"]) for row in rows]
     assert [int(row["row"]) for row in rows] == list(range(1, 601))
-    assert sum(alarms[:400]) < 3 < 15 < sum(alarms[400:]) < 100  # it starts afresh after each
+    assert sum(alarms[:400]) < 3 < 10 < sum(alarms[400:]) < 100  # it starts afresh after each
     assert rows[alarms.index(1, 400)]["column"] == "'=flow"
     assert (tmp_path / "alarms.png").exists()
 

@@ -107,9 +107,9 @@ def test_past_the_horizon_the_run_length_holds_and_shifts_are_still_found():
 
 
 def test_the_alarms_that_a_run_length_allows():
-    # A Poisson count with mean 1.2 * 10 is at most 6 with a chance of 4.6%, and 7 with 9.0%.
-    assert alarms_allowed(10_000, 1000, 15_000) == 6
-    assert alarms_allowed(1_000_000, 1000, 1_000_000) == 999
+    # With a Poisson mean of 1.2 * 10, bursts are at most 6 with a chance of 4.6%, and 7 with 9%.
+    assert alarms_allowed(30_000, 1000, 45_000) == 3 * 6
+    assert alarms_allowed(3_000_000, 1000, 3_000_000) == 3 * 999
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -158,3 +158,9 @@ def test_a_stored_stream_monitor_gives_the_alarms_that_it_gave():
         (57, "=flow"),
         (76, "=flow"),
     ]
+
+
+def test_a_lasting_shift_gives_an_alarm_after_each_rest(stream_monitor):
+    readings = stepped(stream_monitor, *simulate(40, 3, mode=4.0, onset=10))
+    rows = [row for row, one in enumerate(readings) if one]
+    assert np.diff(rows).tolist() == [9, 9, 9]

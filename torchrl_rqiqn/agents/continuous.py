@@ -22,7 +22,7 @@ class Settings(QuantileAgent):
     fractions: int = 8  # N, with head=implicit
     target_fractions: int = 8  # N'
     quantiles: int = 32  # with head=fixed
-    critics: int = 2
+    critics: int = 1
     truncation: float = 0.0  # TQC's share of pooled targets to drop; 0 takes the lowest critic's
     entropy_targets: bool = False  # the critics learn the entropy bonus too, as in SAC
     temperature: float = 0.1  # at the start, in reward units; it is learned

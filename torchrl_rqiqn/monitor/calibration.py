@@ -8,7 +8,7 @@ import torch
 from tensordict import TensorDictBase
 from torch import Tensor
 
-from .chart import Chart
+from .chart import Chart, rest_for
 from .detector import Detector
 from .ranges import check_finite, fit_chart
 from .reading import Reader
@@ -88,7 +88,7 @@ def calibrate_on_episodes(
         stream_threshold += stream_threshold - float(highest[len(highest) // 20])
     horizon = int(steps["age"].max()) + 1
     chart = replace(chart, threshold=threshold, stream_threshold=stream_threshold)
-    chart = replace(chart, stream_from=horizon, renew_every=horizon)
+    chart = replace(chart, stream_from=horizon, renew_every=horizon, rest=rest_for(run_length))
     alone = conformal_threshold(peaks, false_alarm_rate)
     return Detector(signals, reader, chart, alone, false_alarm_rate, horizon, run_length)
 

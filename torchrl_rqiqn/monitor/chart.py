@@ -14,12 +14,22 @@ RATES = (0.3, 0.08, 0.02)
 WINDOW = 128
 """The most steps that are averaged at once. Many more would overflow the fast average's growth."""
 NEVER = 2**40
+_SHORTEST_REST, _LONGEST_REST = 8, 100
 
 
 def sliced(whole: Tensor, widths: Sequence[int]) -> list[Tensor]:
     """As ``whole.split(widths, 1)``, whose ONNX form is several times slower."""
     ends = itertools.accumulate(widths, initial=0)
     return [whole[:, start:end] for start, end in itertools.pairwise(ends)]
+
+
+def rest_for(run_length: float) -> int:
+    """The steps without an alarm that follow one in a stream.
+
+    Without them, one rare but normal excursion gives so many alarms that only a threshold too high
+    for small shifts keeps the run length.
+    """
+    return int(min(max(run_length / 50, _SHORTEST_REST), _LONGEST_REST))
 
 
 class Verdict(NamedTuple):
@@ -42,6 +52,7 @@ class Chart:
         threshold: for an episode's steps before ``stream_from``.
         stream_threshold: for those from then on, where an alarm also starts the averages afresh.
         renew_every: the averages also start afresh every so many steps.
+        rest: after an alarm has started them afresh, there is no other for so many steps.
     """
 
     mean: Tensor
@@ -53,6 +64,7 @@ class Chart:
     stream_threshold: float = math.inf
     stream_from: int = NEVER
     renew_every: int = NEVER
+    rest: int = _SHORTEST_REST
 
     def __post_init__(self) -> None:
         device = self.mean.device
@@ -98,10 +110,10 @@ class Chart:
             return torch.tensor(self.stream_threshold, device=age.device)
         return torch.where(self.in_stream(age), self.stream_threshold, self.threshold)
 
-    def verdict(self, scores: Tensor, age: Tensor) -> Verdict:
-        """From ``scores`` ``[B, C]`` and ``age`` ``[B]``."""
+    def verdict(self, scores: Tensor, age: Tensor, armed: Tensor) -> Verdict:
+        """From ``scores`` ``[B, C]``, and ``[B]`` ages and flags that the chart is not resting."""
         highest, culprit = scores.max(1)
-        alarm = highest > self.limit(age)
+        alarm = (highest > self.limit(age)) & armed
         culprit = culprit.where(alarm, len(self.columns))
         by_signal = [highest[:, None]]
         if len(self.widths) > 1:
@@ -109,11 +121,15 @@ class Chart:
         causes = (names.index_select(0, culprit) for names in self._causes)
         return Verdict(torch.cat(by_signal, 1), alarm, *causes)
 
-    def advance(self, averages: Tensor, values: Tensor, age: Tensor) -> tuple[Verdict, Tensor]:
-        """One step's verdict on ``values`` ``[B, C]``, and the averages for the next."""
+    def advance(
+        self, averages: Tensor, resting: Tensor, values: Tensor, age: Tensor
+    ) -> tuple[Verdict, Tensor, Tensor]:
+        """One step's verdict on ``values`` ``[B, C]``, and the next averages and steps of rest."""
         averages = self.averaged(averages, self.centred(values))
-        verdict = self.verdict(self.scores(averages), age)
-        afresh = verdict.alarm
+        verdict = self.verdict(self.scores(averages), age, resting <= 0)
+        afresh = verdict.alarm & self.in_stream(age) if self.stream_from else verdict.alarm
+        resting = (resting - 1).where(~afresh, self.rest)
         if self.stream_from:
-            afresh = self.renews(age + 1) | (afresh & self.in_stream(age))
-        return verdict, averages.masked_fill(afresh.view(-1, 1, 1), 0)
+            renews = self.renews(age + 1)
+            afresh, resting = afresh | renews, resting.masked_fill(renews, 0)
+        return verdict, averages.masked_fill(afresh.view(-1, 1, 1), 0), resting

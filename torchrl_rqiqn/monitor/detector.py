@@ -37,23 +37,24 @@ class Detector:
         return column_names(self.signals)
 
     def start(self, count: int) -> list[Tensor]:
-        """What ``count`` streams carry from step to step, all zeros: age, averages, memories."""
+        """What ``count`` streams carry, all zeros: age, steps of rest, averages, and memories."""
         averages = self.chart.zeros(count)
         memories = [averages.new_zeros(count, signal.memory_size) for signal in self.signals]
-        return [averages.new_zeros(count, 1, dtype=torch.int64), averages, *memories]
+        age, resting = (averages.new_zeros(count, 1, dtype=torch.int64) for _ in range(2))
+        return [age, resting, averages, *memories]
 
     def refresh(self, carried: Sequence[Tensor], time: int) -> None:
-        for signal, memory in zip(self.signals, carried[2:], strict=True):
+        for signal, memory in zip(self.signals, carried[3:], strict=True):
             if signal.period and time % signal.period == 0:
                 signal.refresh(memory)
 
     def advance(self, step: Step, carried: Sequence[Tensor]) -> tuple[Verdict, list[Tensor]]:
         """The verdict on one step of each stream. The memories change in place."""
-        age, averages, *memories = carried
+        age, resting, averages, *memories = carried
         pairs = zip(self.signals, memories, strict=True)
         values = torch.cat([signal(step, memory).float() for signal, memory in pairs], 1)
-        verdict, averages = self.chart.advance(averages, values, age[:, 0])
-        return verdict, [age + 1, averages, *memories]
+        verdict, averages, resting = self.chart.advance(averages, resting[:, 0], values, age[:, 0])
+        return verdict, [age + 1, resting[:, None], averages, *memories]
 
     def to(self, device: torch.device) -> None:
         """Moves the chart and the signals' tensors."""

@@ -56,10 +56,11 @@ class ShiftMonitor(Transform):
     It watches any policy. As a transform it adds, for each environment, ``"shift_scores"``
     ``[..., signals]``, and as ``[..., 1]``: ``"shift_alarm"``; ``"shift_signal"`` and
     ``"shift_column"``, the indices in ``names`` and ``columns`` of what raised it, or -1;
-    ``"shift_calm"``, the steps since this episode's last alarm; and ``"shift_calm_episodes"``, the
-    episodes that have ended since one that had an alarm. A reading that is not a number is an
-    alarm. Every episode's scores start afresh. Called on a recorded rollout ``[..., T]``, it writes
-    the first four under ``"next"``. For a loop without TorchRL there is :meth:`step`.
+    ``"shift_calm"``, the steps since this episode's last alarm and any rest after it; and
+    ``"shift_calm_episodes"``, the episodes that have ended since one that had an alarm. A reading
+    that is not a number is an alarm. Every episode's scores start afresh. Called on a recorded
+    rollout ``[..., T]``, it writes the first four under ``"next"``. For a loop without TorchRL
+    there is :meth:`step`.
 
     Args:
         signals: by default :class:`Residual`, after :class:`Spread` and :class:`Surprise` if the
@@ -318,7 +319,7 @@ class ShiftMonitor(Transform):
                     new[kept] = old[kept]
         if chosen is None or chosen.all():
             self._time = 0
-        self._state, (episodes, calm, _, averages) = fresh, fresh[:4]
+        self._state, (episodes, calm, _, _, averages) = fresh, fresh[:5]
         scores, nobody = averages.new_zeros(len(calm), len(self.signals)), torch.full_like(calm, -1)
         return _write(reset, scores, nobody >= 0, nobody, nobody.clone(), calm, episodes.clone())
 
@@ -349,18 +350,19 @@ class ShiftMonitor(Transform):
         """A step's entries, and what is carried to the next."""
         self.detector.refresh(carried[1:], self._time)
         self._time += 1
-        *entries, age, averages = score(
+        *entries, age, resting, averages = score(
             self._readable(state, self.detector.reader), after, *carried
         )
-        return entries, [entries[-1], age, averages, *carried[3:]]
+        return entries, [entries[-1], age, resting, averages, *carried[4:]]
 
     def _score(
         self, state: TensorDictBase, after: TensorDictBase, calm: Tensor, *carried: Tensor
     ) -> Sequence[Tensor]:
         step = self.detector.reader(state, after, carried[0])
-        verdict, (age, averages, *_) = self.detector.advance(step, carried)
+        verdict, (age, resting, averages, *_) = self.detector.advance(step, carried)
         alarm, signal, column = (part[:, None] for part in verdict[1:])
-        return verdict.scores, alarm, signal, column, (calm + 1) * ~alarm, age, averages
+        calm = (calm + 1) * ~(alarm | (resting > 0))
+        return verdict.scores, alarm, signal, column, calm, age, resting, averages
 
     def _score_compiled(
         self, state: TensorDictBase, after: TensorDictBase, *carried: Tensor

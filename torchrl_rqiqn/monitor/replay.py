@@ -13,8 +13,6 @@ from .signals import Signal
 
 _LANE = 16
 """Steps in each of the parallel lanes, for a signal whose memory is short."""
-_DENSE = 6
-"""Where alarms are at most this many steps apart, every possible restart is tried at once."""
 
 
 class SignalReplay:
@@ -68,7 +66,7 @@ class ChartReplay:
 
     def __init__(self, chart: Chart, always_restart: bool = False) -> None:
         self.chart, self.always_restart = chart, always_restart
-        self._averages, self._gap = chart.zeros(1), WINDOW
+        self._averages, self._resting, self._gap = chart.zeros(1), 0, WINDOW
 
     def __call__(self, values: Tensor, age: Tensor) -> Verdict:
         """From ``values`` ``[N, C]`` and ``age`` ``[N, 1]``."""
@@ -77,38 +75,28 @@ class ChartReplay:
         restarts = chart.in_stream(age) | self.always_restart
         limits = chart.limit(age).where(restarts, torch.inf)
         edges = sorted({0, *renews.nonzero().view(-1).tolist(), len(age)})
+        armed = torch.ones_like(renews)
         for start, end in itertools.pairwise(edges):
             if renews[start]:
-                self._averages = chart.zeros(1)
+                self._averages, self._resting = chart.zeros(1), 0
             limit = limits[start]
             while start < end:
+                armed[start : min(start + self._resting, end)] = False
                 found = self._next_scores(centred[start:end], limit)
                 scores[start : start + len(found)] = found
                 start += len(found)
-        return chart.verdict(scores, age)
+        return chart.verdict(scores, age, armed)
 
     def _next_scores(self, centred: Tensor, limit: Tensor) -> Tensor:
-        """The scores of some first steps, with a fresh start after each that is above ``limit``.
-
-        Lane i is a window that starts afresh at step i. An alarm leads on to the next step's lane.
-        """
-        dense = self._gap <= _DENSE
-        width = min(self._gap + 2 if dense else 2 * self._gap, WINDOW, len(centred))
-        windows = centred[: width + dense * WINDOW].unfold(0, width, 1).transpose(1, 2)
-        starts = self._averages
-        if len(windows) > 1:
-            starts = torch.cat([starts, self.chart.zeros(len(windows) - 1)])
-        averages = self.chart.averaged_over(starts, windows)
+        """The scores of some first steps, up to an alarm at most."""
+        resting = self._resting
+        window = centred[None, : min(resting + 2 * self._gap, WINDOW)]
+        averages = self.chart.averaged_over(self._averages, window)[0]
         scores = self.chart.scores(averages)
-        alarmed, firsts = (part.tolist() for part in (scores.amax(2) > limit).max(1))
-        lane, longest, picks = 0, 0, list[int]()
-        while lane < len(windows) and alarmed[lane]:
-            picks += range(lane * width, lane * width + firsts[lane] + 1)
-            longest = max(longest, firsts[lane] + 1)
-            lane += firsts[lane] + 1
-        if lane < len(windows):
-            picks += range(lane * width, (lane + 1) * width)
-            self._averages, self._gap = averages[lane, -1:], min(self._gap * 3 // 2 + 1, WINDOW)
-        else:
-            self._averages, self._gap = self.chart.zeros(1), (self._gap + longest) // 2
-        return scores[0, : len(picks)] if len(windows) == 1 else scores.flatten(0, 1)[picks]
+        if alarms := (scores[resting:].amax(1) > limit).nonzero()[:1, 0].tolist():
+            self._averages, self._resting = self.chart.zeros(1), self.chart.rest
+            self._gap = (self._gap + alarms[0]) // 2 + 1
+            return scores[: resting + alarms[0] + 1]
+        self._averages, self._resting = averages[-1:], max(resting - len(scores), 0)
+        self._gap = min(2 * self._gap, WINDOW)
+        return scores

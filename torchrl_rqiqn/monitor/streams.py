@@ -9,6 +9,7 @@ import torch
 from tensordict import TensorDictBase
 from torch import Tensor
 
+from .chart import rest_for
 from .detector import Detector
 from .ranges import check_finite, fit_chart
 from .reading import Reader
@@ -18,6 +19,8 @@ from .signals import Signal
 SHORTEST_RUN_LENGTH = 10
 _SLACK, _CONFIDENCE = 1.2, 0.95
 """With this confidence, false alarms are at most that many times as frequent as was asked."""
+_BURST = 3
+"""Alarms come in bursts, so their count varies more than Poisson's. This size is allowed for."""
 _BLOCK, _MOST_FITTED_BLOCKS, _FEWEST_STEPS = 512, 64, 2048
 _FIRST_STRIDE = 3
 """Every third block fits the model, or fewer in a long stream. The others set the threshold."""
@@ -62,9 +65,9 @@ def alarms_allowed(held_out: int, run_length: float, steps: int) -> int:
             f"{steps:,} normal steps support a run length of at most {longest:,}, not "
             f"{run_length:,.0f}: record about {steps * run_length / max(longest, 1):,.0f}"
         )
-    expected = held_out / run_length
-    counts = np.arange(int(expected))
-    return max(int((pdtr(counts, _SLACK * expected) <= 1 - _CONFIDENCE).sum()) - 1, 0)
+    expected = held_out / run_length / _BURST
+    bursts = np.arange(int(expected))
+    return _BURST * max(int((pdtr(bursts, _SLACK * expected) <= 1 - _CONFIDENCE).sum()) - 1, 0)
 
 
 def calibrate_on_stream(
@@ -76,7 +79,8 @@ def calibrate_on_stream(
         raise ValueError(f"a stream needs at least {_FEWEST_STEPS:,} steps, not {total:,}")
     held_out = min(total - len(fitted), int(max(_ENOUGH_ALARMS * run_length, _ENOUGH_STEPS)))
     allowed = alarms_allowed(held_out, run_length, total)
-    chart = replace(fit_chart(signals, fitted, by_episode=False), stream_from=0)
+    chart = fit_chart(signals, fitted, by_episode=False)
+    chart = replace(chart, stream_from=0, rest=rest_for(run_length))
 
     def replayed(thresholds: Sequence[float]) -> Iterator[list[tuple[Tensor, Tensor]]]:
         """For each piece and threshold, the scores and alarms of the held-out steps."""
