@@ -28,6 +28,8 @@ TASKS = {
     "boat": (0.98, ["experiment=usv_best", "actions=continuous"]),
 }
 SEEDS = (0, 1, 2)
+LATER_SEEDS = (3, 4, 5)
+"""Ours, for the recipe that was changed after it had run on the others."""
 
 
 def ours(task: str, seed: int, *more: str) -> dict[str, Any]:
@@ -40,8 +42,9 @@ def ours(task: str, seed: int, *more: str) -> dict[str, Any]:
         whole = time.time() - started
         summary = json.loads(Path(folder, "summary.json").read_text())
         events = EventAccumulator(str(next(Path(folder).rglob("events.*")).parent)).Reload()
-    tag = f"validation/{metric}"
-    points = events.Scalars(tag) if tag in events.Tags()["scalars"] else []
+    # The boat's goal is on its test scenes, so its validations do not count.
+    validated = task != "boat" and "validation/return" in events.Tags()["scalars"]
+    points = events.Scalars("validation/return") if validated else []
     curve = [[round(one.wall_time - started, 1), one.step, round(one.value, 3)] for one in points]
     curve.append([round(whole, 1), summary["frames"], summary["evaluation"][metric]])
     return {
@@ -66,7 +69,7 @@ def rows_of(task: str, who: str) -> list[dict[str, Any]]:
 
 def tables() -> dict[str, str]:
     def seconds(row: dict[str, Any]) -> str:
-        return f"{row['seconds']:.0f}" if row["seconds"] else f"over {row['curve'][-1][0]:.0f}"
+        return f"{row['seconds']:.0f}" if row["seconds"] else "not reached"
 
     lines = []
     for task, (goal, _) in TASKS.items():
@@ -90,8 +93,9 @@ if __name__ == "__main__":
     if sys.argv[1:]:
         name, whose, *seeds = sys.argv[1:]
         measure = ours if whose == "ours" else partial(peer, whose)
+        usual = LATER_SEEDS if whose == "ours" and "experiment=gym" in TASKS[name][1] else SEEDS
         with tempfile.TemporaryDirectory() as cache:  # so that the first seed compiles everything
             os.environ["TORCHINDUCTOR_CACHE_DIR"] = cache
-            for number in map(int, seeds or SEEDS):
+            for number in map(int, seeds or usual):
                 recorded("control", f"{name} {whose} {number}", partial(measure, name, number))
     publish("control", tables())

@@ -4,6 +4,8 @@ objective:
   name: cvar
   level: 0.1
   mean_weight: 0.001
+  head: [96]
+  layer_norm: true
 evaluation:
   risk: null
   risk_level: null

@@ -1,9 +1,11 @@
 # @package _global_
-# Chosen on Hopper and LunarLanderContinuous with seed 100.
+# Chosen on Hopper and LunarLanderContinuous with seeds 100 and 101.
 total_frames: 300_000
 env:
   num_envs: 32
 agent:
+  gamma: 0.995  # with 0.99 and 5-step returns, Hopper often stays below 2,000
+  n_step: 8
   cut_at_exploration: false
   dueling: false
 network:
@@ -13,7 +15,7 @@ replay:
   capacity: 80_000  # n-step returns are those of the policy that played them, so keep recent ones
   batch_size: 128
 optimizer:
-  lr: 1.5e-3
+  lr: 8e-4
   decay_from: 0.4
   max_grad_norm: null
 schedule:

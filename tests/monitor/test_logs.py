@@ -29,6 +29,7 @@ def read(path, text, columns=COLUMNS, encoding="utf-8", **options):
         ('u,note,"°C", A \r\n3,"x,\ny",2,"0.5"\r\n\r\n6,,5, -1000\r\n,,,\r\n', "utf-8-sig"),
         ("Test rig 7\n\na;°C;u\n0,5;2;3;\n-1000,0;5;6;", "cp1252"),
         ("a\t°C\tu\r0.5\t2\t3\r-1000\t5\t6\r", "utf-16"),
+        ("a,°C,u\n1/s,,N m\n0.5,2,3\n\N{MINUS SIGN}1000,5,6\n", "utf-8"),
     ],
 )
 def test_a_log_is_read_as_it_was_really_saved(text, encoding, tmp_path):
@@ -40,8 +41,9 @@ def test_a_log_is_read_as_it_was_really_saved(text, encoding, tmp_path):
 @pytest.mark.parametrize(
     ("rows", "cause"),
     [
-        ("1,2,3\n1,2,3\n1,2,3\n1,,3", "row 4 below the header has a gap or NaN in '°C'"),
-        ("1,2,3\nNaN,2,3", "row 2 .* gap or NaN in 'a'"),
+        ("1,2,3\n1,2,3\n1,2,3\n1,,3", "row 4 below the header has a gap in '°C'"),
+        ("1,2,3\nNaN,2,3", "row 2 .* 'NaN' in 'a'"),
+        ("NaN,n/a,\n1,2,3", "row 1 .* 'NaN' in 'a'"),
         ("1,2,3\n,,\n1,2,3", "row 2 .* is empty"),
         ("1,2,3\n1,2,inf", "row 2 .* 'inf' in 'u'"),
         ("1,2,3\n1,2,3,4", "row 2 .* more cells"),

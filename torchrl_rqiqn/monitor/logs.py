@@ -20,6 +20,8 @@ from .recordings import PIECE, recording
 _HEAD_BYTES = 2**20
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 _DECIMAL_COMMA = re.compile(r"[-+]?\d*,\d+([eE][-+]?\d+)?")
+_READING = re.compile(r"(?i)\W*(\d[^/]*$|(nan|n/?a|null|none|inf|infinity|true|false)$)|#")
+"""A number, or what stands for a missing one, as no unit does."""
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
 
 
@@ -54,9 +56,9 @@ class LogColumns:
 class CsvLog:
     """A log as a series of rollouts, each step with the ``"row"`` at which it ends.
 
-    Rows count from 1 below the header, which is the first line that has all the columns. Blank
-    lines are skipped. Any other gap, and any cell that is not a finite number, is an error that
-    names the row. It needs the ``logs`` extra.
+    Rows count from 1 below the header, which is the first line that has all the columns, with
+    any row of units under it. Blank lines are skipped. Any other gap, and any cell that is not a
+    finite number, is an error that names the row. It needs the ``logs`` extra.
 
     Args:
         decimal_comma: read 1,250 as 1.25. By default that is done if the first rows show it.
@@ -76,7 +78,10 @@ class CsvLog:
         self._width, self._places = len(header), [self._place(n, header) for n in columns.names]
         self._numeric = self._places[: len(columns.numeric)]
         first = csv.reader(lines[self._header_line + 1 :][:1000], delimiter=self._delimiter)
-        cells = [row[at].strip() for row in first for at in self._numeric if at < len(row)]
+        rows = [[row[at].strip() for at in self._numeric if at < len(row)] for row in first]
+        if rows and any(rows[0]) and not any(map(_READING.match, rows[0])):  # a row of units
+            self._header_line += 1
+        cells = [cell for row in rows for cell in row]
         shown = any(_DECIMAL_COMMA.fullmatch(c) and not _THOUSANDS.fullmatch(c) for c in cells)
         self._decimal = "," if decimal_comma or shown else "."
 
@@ -149,6 +154,7 @@ class CsvLog:
         options = {"sep": self._delimiter, "decimal": self._decimal, "skipinitialspace": True}
         options |= {"names": range(self._width + 1), "index_col": False, "low_memory": False}
         options |= {"dtype": dict.fromkeys(self._places[len(self._numeric) :], str)}
+        options |= {"keep_default_na": False, "na_values": [""]}  # a row of NaNs is not empty
         options |= {"chunksize": min(PIECE, 2**22 // self._width + 1)}
         ended = False
         with self.path.open(encoding=self._encoding, errors="replace") as file:
@@ -175,9 +181,11 @@ class CsvLog:
             raise self._fault(int(longer.argmax()), "has more cells than the header")
         cells = table[self._numeric]
         as_text = cells.select_dtypes(exclude=["number", "bool"]).astype(str)
-        if self._decimal == ",":
-            as_text = as_text.apply(lambda text: text.str.translate(str.maketrans(",.", ".,")))
-        parsed = {at: pd.to_numeric(as_text[at].str.strip(), errors="coerce") for at in as_text}
+        marks = str.maketrans("\N{MINUS SIGN},.", "-.," if self._decimal == "," else "-,.")
+        parsed = {
+            at: pd.to_numeric(as_text[at].str.translate(marks).str.strip(), errors="coerce")
+            for at in as_text
+        }
         numbers = np.column_stack([parsed.get(at, cells[at]).to_numpy(float) for at in cells])
         if len(faults := np.argwhere(~np.isfinite(numbers))):
             row, column = faults[0].tolist()
@@ -200,7 +208,7 @@ class CsvLog:
 
 def _not_a_number(column: str, cell: Any) -> str:
     if cell != cell:
-        return f"has a gap or NaN in {column!r}"
+        return f"has a gap in {column!r}"
     hint = "; if that is a decimal comma, add decimal_comma=true"
     found = f"has {str(cell)[:40]!r} in {column!r}, which is not a finite number"
     return found + hint * bool(_DECIMAL_COMMA.fullmatch(str(cell).strip()))
