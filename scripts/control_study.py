@@ -1,6 +1,7 @@
 """Continuous control beside peers: python scripts/control_study.py [TASK WHO [SEED ...]]
 
-TASK is a key of TASKS. WHO is ours, sbx or sb3_contrib; the peers run in the Python that
+TASK is a key of TASKS; "equal ours 0" times the peers' work.
+WHO is ours, sbx or sb3_contrib; the peers run in the Python that
 PEER_PYTHON names. It measures what docs/results/control.json lacks, one whole command at a time,
 then rewrites the tables of control.md.
 """
@@ -27,8 +28,16 @@ TASKS = {
     "Hopper-v5": (2000, ["experiment=gym", "env.id=Hopper-v5"]),
     "boat": (0.98, ["experiment=usv_best", "actions=continuous"]),
 }
+EQUAL_WORK = (
+    *("agent=tqc", "agent.n_step=1", "network.encoder=[256,256]", "network.layer_norm=false"),
+    *("env.num_envs=1", "replay.batch_size=256", "optimizer.lr=1e-3", "compile=true"),
+    *("schedule.collect=1", "schedule.update_every=1", "schedule.target_every=1"),
+    *("schedule.warmup=100", "schedule.target_share=0.005", "total_frames=5000"),
+    *("evaluation.validations=2", "evaluation.validation_episodes=2"),
+)
+PEERS = ("sbx", "sb3_contrib")
 SEEDS = (0, 1, 2)
-LATER_SEEDS = (3, 4, 5)
+LATER_SEEDS = (6, 7, 8)
 """Ours, for the recipe that was changed after it had run on the others."""
 
 
@@ -54,6 +63,10 @@ def ours(task: str, seed: int, *more: str) -> dict[str, Any]:
     }
 
 
+def equal_work(seed: int) -> dict[str, Any]:
+    return ours("Pendulum-v1", seed, *EQUAL_WORK)
+
+
 def peer(who: str, task: str, seed: int) -> dict[str, Any]:
     """It stops at the score, or after twice our slowest time to it, or 300 s if that is more."""
     times = [row["seconds"] or row["curve"][-1][0] for row in rows_of(task, "ours")]
@@ -74,7 +87,7 @@ def tables() -> dict[str, str]:
     lines = []
     for task, (goal, _) in TASKS.items():
         form = ".1%" if task == "boat" else ",.0f"
-        for who in ("ours", "sbx", "sb3_contrib"):
+        for who in ("ours", *PEERS):
             if rows := rows_of(task, who):
                 ends = [row["curve"][-1] for row in rows]
                 lines.append(
@@ -86,16 +99,26 @@ def tables() -> dict[str, str]:
                         "; ".join(format(end[2], form) for end in ends),
                     ]
                 )
-    return {"times": table(["task, score", "", "seconds to it", "whole run", "last score"], lines)}
+    equal = {"ours": [row["curve"][:-1] for row in rows_of("equal", "ours")]}
+    equal |= {who: [row["curve"] for row in rows_of("Pendulum-v1", who)] for who in PEERS}
+    rates = [
+        [who, ", ".join(f"{(c[-1][1] - c[0][1]) / (c[-1][0] - c[0][0]):.0f}" for c in curves)]
+        for who, curves in equal.items()
+    ]
+    return {
+        "times": table(["task, score", "", "seconds to it", "whole run", "last score"], lines),
+        "rates": table(["", "steps a second"], rates),
+    }
 
 
 if __name__ == "__main__":
     if sys.argv[1:]:
         name, whose, *seeds = sys.argv[1:]
-        measure = ours if whose == "ours" else partial(peer, whose)
-        usual = LATER_SEEDS if whose == "ours" and "experiment=gym" in TASKS[name][1] else SEEDS
+        measure = partial(ours, name) if whose == "ours" else partial(peer, whose, name)
+        measure = equal_work if name == "equal" else measure
+        later = whose == "ours" and name in ("Hopper-v5", "LunarLanderContinuous-v3")
         with tempfile.TemporaryDirectory() as cache:  # so that the first seed compiles everything
             os.environ["TORCHINDUCTOR_CACHE_DIR"] = cache
-            for number in map(int, seeds or usual):
-                recorded("control", f"{name} {whose} {number}", partial(measure, name, number))
+            for number in map(int, seeds or (LATER_SEEDS if later else SEEDS)):
+                recorded("control", f"{name} {whose} {number}", partial(measure, number))
     publish("control", tables())

@@ -6,7 +6,6 @@ those that are there are not measured again.
 
 import itertools
 import math
-import os
 import subprocess
 import sys
 import tempfile
@@ -38,6 +37,10 @@ SHIFTS = {
     "cart": {"force": 8.8, "length": 0.56, "correlation": 0.45},
 }
 PENDULUM = {"g": 10.0, "m": 1.0, "l": 1.0, "dt": 0.05, "max_speed": 8.0, "max_torque": 2.0}
+MEASURE = """import resource, subprocess, sys
+subprocess.run(sys.argv[1:], check=True)
+used = resource.getrusage(resource.RUSAGE_CHILDREN)
+print(used.ru_utime + used.ru_stime, used.ru_maxrss)"""
 
 
 def as_rollout(plant: Plant, log: np.ndarray) -> Any:
@@ -203,10 +206,10 @@ def onnx_microseconds(monitor: rq.ShiftMonitor, folder: str) -> float:
 def command(words: str, folder: str) -> str:
     """Its processor time, and its peak memory."""
     program = [Path(sys.executable).with_name("rqiqn"), *words.split()]
-    with subprocess.Popen(program, cwd=folder, stdout=subprocess.DEVNULL) as job:
-        _, status, used = os.wait4(job.pid, 0)
-    assert status == 0
-    return f"{used.ru_utime + used.ru_stime:.0f} s, {used.ru_maxrss / 1024:.0f} MiB"
+    # Through a small process, since a child's peak memory starts at its parent's.
+    printed = subprocess.check_output([sys.executable, "-c", MEASURE, *program], cwd=folder)
+    seconds, kibibytes = map(float, printed.split()[-2:])
+    return f"{seconds:.0f} s, {kibibytes / 1024:.0f} MiB"
 
 
 def speeds() -> dict[str, str]:

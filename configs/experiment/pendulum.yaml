@@ -13,6 +13,7 @@ agent:
   gamma: 0.98
   n_step: 3
   critics: 2
+  target_entropy: -1
 network:
   encoder: [64, 64]
 optimizer:

@@ -1,11 +1,11 @@
 # @package _global_
-# Chosen on Hopper and LunarLanderContinuous with seeds 100 and 101.
-total_frames: 300_000
+# Chosen on Hopper and LunarLanderContinuous with seeds 100 and 101. With a gamma of 0.995,
+# Hopper learns to stand still.
+total_frames: 500_000
 env:
   num_envs: 32
 agent:
-  gamma: 0.995  # with 0.99 and 5-step returns, Hopper often stays below 2,000
-  n_step: 8
+  target_entropy: -0.5  # more exploration than SAC's -1, for a run with so few updates
   cut_at_exploration: false
   dueling: false
 network:
@@ -15,7 +15,7 @@ replay:
   capacity: 80_000  # n-step returns are those of the policy that played them, so keep recent ones
   batch_size: 128
 optimizer:
-  lr: 8e-4
+  lr: 1.5e-3
   decay_from: 0.4
   max_grad_norm: null
 schedule:
@@ -28,6 +28,6 @@ exploration:
   frames: 0
   end: 0
 evaluation:
-  validations: 10
-  validate_from: 0.2
+  validations: 17
+  validate_from: 0.15
   validation_episodes: 16

@@ -168,10 +168,10 @@ def test_a_compiled_run_equals_an_eager_one(tmp_path):
 
 
 @needs_compiler
-@pytest.mark.parametrize("agent", [*AGENTS, "fqf"])
+@pytest.mark.parametrize("agent", [*AGENTS, "fqf", "tqc"])
 def test_every_agents_trace_repeats_its_eager_run(agent, tmp_path, monkeypatch):
     monkeypatch.setattr("torch._inductor.compile", lambda record, *_: torch.no_grad()(record))
-    task = {"dqn": "Taxi-v4", "c51": "Blackjack-v1"}.get(agent, "CartPole-v1")
+    task = {"dqn": "Taxi-v4", "c51": "Blackjack-v1", "tqc": "Pendulum-v1"}.get(agent, "CartPole-v1")
     shared = ["experiment=gym", f"env.id={task}", f"agent={agent}", "optimizer.eps=1e-3"]
     shared += ["network.scale=10", f"agent.munchausen={agent == 'iqn'}"]
     runs = [tiny_run(tmp_path / str(flag), *shared, f"compile={flag}") for flag in (False, True)]

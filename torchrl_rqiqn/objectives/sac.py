@@ -117,6 +117,10 @@ class QuantileSACLoss(SACLoss):
         super().__setstate__(state)
         self._tie()
 
+    def train(self, mode: bool = True) -> QuantileSACLoss:
+        self.actor_network.train(mode)
+        return super().train(mode)
+
     def _temperature(self) -> Tensor:
         return self._alpha
 
