@@ -109,12 +109,12 @@ class Settings(mean.Settings):
         """It also searches for the actor's first target."""
         import torch
 
-        from torchrl_rqiqn.evaluation.metrics import measure
+        from torchrl_rqiqn.evaluation.metrics import mean_length, measure
         from torchrl_rqiqn.tasks import Split
 
         actor.update_estimate(task.first_states)
         episodes, played = self.validation_episodes(task.config, self.level), {}
-        length = measure(task, actor, Split.VALIDATION, task.config.env.num_envs)["length"]
+        length = mean_length(task, actor, Split.VALIDATION, min(task.config.env.num_envs, 64))
         affordable = int(_SEARCH_FRAMES * task.config.total_frames / length)
         episodes = max(episodes, min(affordable // _MOST_TRIES, _MOST_EPISODES))
         tries = min(max(affordable // episodes, _FEWEST_TRIES), _MOST_TRIES)

@@ -35,6 +35,13 @@ def measure(
         return _means(batches, actor, episodes, metrics, task.outcomes, [level] if level else [])
 
 
+def mean_length(task: Task, actor: TensorDictModuleBase, split: Split, episodes: int) -> float:
+    """In steps, which not every task has among its metrics."""
+    with own_randomness(derive_seed(split)):
+        steps = sum(int(play(env, actor)["alive"].sum()) for env in task.batches(split, episodes))
+    return steps / episodes
+
+
 def evaluate_actor(task: Task, actor: TensorDictModuleBase) -> dict[str, Any]:
     """Everything that a run reports: test metrics and, for a distribution, its calibration.
 
