@@ -44,7 +44,7 @@ def test_a_change_is_found_soon_and_its_column_named(stream_monitor, change, col
         assert stream_monitor.columns[named] == f"observation[{column}]"
 
 
-@pytest.mark.parametrize("gain", [0.9, 0.3], ids=["sparse alarms", "dense alarms"])
+@pytest.mark.parametrize("gain", [0.9, 0.3], ids=["sparse alarms", "many alarms"])
 def test_single_steps_a_whole_recording_and_its_pieces_agree(stream_monitor, gain):
     seen, actions = simulate(400, 3, gain=gain, onset=150)
     rollout, readings = recording(seen, actions), stepped(stream_monitor, seen, actions)
@@ -109,6 +109,7 @@ def test_past_the_horizon_the_run_length_holds_and_shifts_are_still_found():
 def test_the_alarms_that_a_run_length_allows():
     # With a Poisson mean of 1.2 * 10, bursts are at most 6 with a chance of 4.6%, and 7 with 9%.
     assert alarms_allowed(30_000, 1000, 45_000) == 3 * 6
+    assert alarms_allowed(4000, 1000, 6000) == 1  # at most 1 of a mean of 4.8: 4.8%
     assert alarms_allowed(3_000_000, 1000, 3_000_000) == 3 * 999
 
 
@@ -164,3 +165,12 @@ def test_a_lasting_shift_gives_an_alarm_after_each_rest(stream_monitor):
     readings = stepped(stream_monitor, *simulate(40, 3, mode=4.0, onset=10))
     rows = [row for row, one in enumerate(readings) if one]
     assert np.diff(rows).tolist() == [9, 9, 9]
+
+
+def test_one_glitch_does_not_set_the_threshold_and_several_are_named():
+    seen, actions = simulate(40_000, 4)
+    seen[700, 0] += 1e9
+    assert rq.ShiftMonitor().calibrate(recording(seen, actions), run_length=5000).threshold < 6
+    seen[[2300, 3800, 5300, 6800], 1] *= 1e3
+    with pytest.warns(UserWarning, match=r"near step (70|2,30|3,80|5,30|6,80)\d, have set"):
+        rq.ShiftMonitor().calibrate(recording(seen, actions), run_length=5000)

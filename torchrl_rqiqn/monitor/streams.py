@@ -1,6 +1,7 @@
 """From a long normal stream to a threshold with a known mean run length between false alarms."""
 
 import math
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 
@@ -26,6 +27,8 @@ _FIRST_STRIDE = 3
 """Every third block fits the model, or fewer in a long stream. The others set the threshold."""
 _ENOUGH_ALARMS, _ENOUGH_STEPS = 400, 200_000
 """Past both, more held-out steps would hardly move the threshold, and are not scored."""
+_HIGH_THRESHOLD = 12.0
+"""Ordinary streams give up to about 5."""
 _TIE_MARGIN = 1e-3
 _ROUNDING = 2e-6
 
@@ -65,9 +68,14 @@ def alarms_allowed(held_out: int, run_length: float, steps: int) -> int:
             f"{steps:,} normal steps support a run length of at most {longest:,}, not "
             f"{run_length:,.0f}: record about {steps * run_length / max(longest, 1):,.0f}"
         )
-    expected = held_out / run_length / _BURST
-    bursts = np.arange(int(expected))
-    return _BURST * max(int((pdtr(bursts, _SLACK * expected) <= 1 - _CONFIDENCE).sum()) - 1, 0)
+
+    def events(expected: float) -> int:
+        chances = pdtr(np.arange(int(expected)), _SLACK * expected)
+        return max(int((chances <= 1 - _CONFIDENCE).sum()) - 1, 0)
+
+    # Fewer than one burst's alarms are lone ones, or else one glitch would set the threshold.
+    expected = held_out / run_length
+    return max(_BURST * events(expected / _BURST), min(events(expected), _BURST))
 
 
 def calibrate_on_stream(
@@ -82,8 +90,8 @@ def calibrate_on_stream(
     chart = fit_chart(signals, fitted, by_episode=False)
     chart = replace(chart, stream_from=0, rest=rest_for(run_length))
 
-    def replayed(thresholds: Sequence[float]) -> Iterator[list[tuple[Tensor, Tensor]]]:
-        """For each piece and threshold, the scores and alarms of the held-out steps."""
+    def replayed(thresholds: Sequence[float]) -> Iterator[list[tuple[Tensor, ...]]]:
+        """For each piece and threshold, the held-out steps' scores, alarms and indices."""
         values, seen, left = SignalReplay(signals), 0, held_out
         charts = [ChartReplay(replace(chart, stream_threshold=one)) for one in thresholds]
         for steps in stream():
@@ -91,7 +99,7 @@ def calibrate_on_stream(
             joined, index = torch.cat(parts, 1), seen + torch.arange(len(steps))
             rows = (index // _BLOCK % stride).nonzero().view(-1)[:left]
             verdicts = [replay(joined, steps["age"]) for replay in charts]
-            yield [(verdict.scores[rows], verdict.alarm[rows]) for verdict in verdicts]
+            yield [(one.scores[rows], one.alarm[rows], index[rows]) for one in verdicts]
             seen, left = seen + len(steps), left - len(rows)
             if not left:
                 return
@@ -99,15 +107,28 @@ def calibrate_on_stream(
     # Peaks show about where the threshold lies. But one excursion may give several peaks, or with
     # restarts several alarms, so the alarms are then counted at some thresholds around there.
     stretch = int(min(max(run_length / 8, 1), _BLOCK))
-    stretches = (part for ((scores, _),) in replayed([math.inf]) for part in scores.split(stretch))
-    peaks = above_ties(torch.stack([part.amax(0) for part in stretches if len(part)]))
+    found, places = [], []
+    for ((scores, _, index),) in replayed([math.inf]):
+        for part, own in zip(scores.split(stretch), index.split(stretch), strict=True):
+            if len(part):
+                found.append(part.amax(0))
+                places.append(int(own[part.amax(1).argmax()]))
+    peaks = above_ties(torch.stack(found))
     highest = peaks.amax(1).sort(descending=True).values.tolist()
     ranks = [min(int(share * (allowed + 0.5)), len(highest) - 1) for share in (3, 1.4, 0.6)]
+    ranks += [min(allowed, len(highest) - 1)] * (allowed <= _BURST)
     candidates = sorted({highest[rank] for rank in ranks} - {highest[0]})
     counts = np.zeros(len(candidates))
     for results in replayed(candidates) if candidates else ():
-        counts += [int(alarms.sum()) for _, alarms in results]
+        counts += [int(alarms.sum()) for _, alarms, _ in results]
     threshold = _interpolated([*candidates, highest[0]], [*counts, 0], allowed)
+    if threshold > _HIGH_THRESHOLD:
+        warnings.warn(
+            f"rare events, the largest near step {places[peaks.amax(1).argmax()] + 1:,}, have set "
+            "the threshold so high that only large shifts will raise an alarm: cut them out if "
+            "they were not normal, record for longer, or choose a shorter run_length",
+            stacklevel=2,
+        )
     alone = peaks.sort(0, descending=True).values[min(allowed, len(peaks) - 1)]
     chart = replace(chart, threshold=threshold, stream_threshold=threshold)
     return Detector(signals, reader, chart, alone, run_length=run_length)
