@@ -81,9 +81,9 @@ def tables() -> dict[str, str]:
         if rows := list(of(f"{name} {level}").values()):
             scores = [row["cvar"] for row in rows]
             figures = (rows[0]["optimum"], rows[0]["neutral"], statistics.median(scores))
-            slowest = f"{max(row['seconds'] for row in rows):.0f} s"
+            seconds = listed((row["seconds"] for row in rows), ".0f")
             exact.append(
-                [f"{name}, {level}", *(f"{x:.2f}" for x in figures), listed(scores), slowest]
+                [f"{name}, {level}", *(f"{x:.2f}" for x in figures), listed(scores), seconds]
             )
     unseen = [
         [key.split()[-1], *(f"{row[name]:.2f}" for name in ("optimum", "neutral", "cvar"))]
@@ -101,7 +101,7 @@ def tables() -> dict[str, str]:
                 real_rows.append([name, label, means, tails, shares])
     return {
         "exact": table(
-            ["task, level", "optimum", "neutral", "median", "each seed", "slowest"], exact
+            ["task, level", "optimum", "neutral", "median", "each seed", "seconds"], exact
         ),
         "unseen": table(["layout and seed", "optimum", "neutral", "learned"], unseen),
         "real": table(["task", "agent", "mean", "CVaR 0.1", "success"], real_rows),
