@@ -91,8 +91,8 @@ class ShiftMonitor(Transform):
         self._detector, self.signals = detector, detector.signals if detector else self.signals
         self._program: Compiled | None = None
         self._state: list[Tensor] = []  # episodes and steps since an alarm, then the detector's
+        self._stream: list[Tensor] = []  # what step() carries
         self._time = 0
-        self.reset()
 
     @property
     def detector(self) -> Detector:
@@ -273,7 +273,7 @@ class ShiftMonitor(Transform):
 
     def reset(self) -> None:
         """Makes the next :meth:`step` the first of an episode."""
-        self._stream: list[Tensor] = []
+        self._stream = []
 
     @torch.no_grad()
     def watch(

@@ -218,7 +218,8 @@ def _standardising(values: Tensor) -> tuple[Tensor, Tensor]:
 
 def _common_values(action: Tensor) -> dict[str, Tensor]:
     """Each gets an indicator, so that a choice among actions is not taken for an amount."""
-    columns, values = [], []
+    columns: list[int] = []
+    values: list[float] = []
     for column, taken in enumerate(action.float().T):
         distinct, counts = taken.unique(return_counts=True)
         if len(distinct) > 2:

@@ -150,7 +150,8 @@ def _fitting_blocks(stream: Stream) -> tuple[TensorDictBase, int, int]:
             for (index, steps), own in zip(kept, rows, strict=True)
             if own.any()
         ]
-    index, steps = (torch.cat(parts) for parts in zip(*kept, strict=True))
+    indices, blocks = zip(*kept, strict=True)
+    index, steps = torch.cat(indices), TensorDictBase.cat(blocks)
     return steps.set("age", steps["age"].minimum(index[:, None] % _BLOCK)), stride, total
 
 

@@ -148,8 +148,8 @@ class VortexSurvey(Signal):
         noise, results = math.hypot(self.noise, _MODEL_ERROR), []
         maps = own[:, 4 * self._samples : -6].split([3 * count for count in _MAPS.values()], 1)
         for samples, stored in zip(_MAPS, maps, strict=True):
-            latest = (part[:, -samples:] for part in (z, w, known))
-            track = Track(*latest, noise, strengths, core)
+            latest = slice(-samples, None)
+            track = Track(z[:, latest], w[:, latest], known[:, latest], noise, strengths, core)
             fit = track.improved(stored.unflatten(1, (3, -1)))
             results.append(track.evidence(fit))
             stored.copy_(fit.vortices.flatten(1))
