@@ -48,7 +48,7 @@ def test_ppo_follows_the_critics_risk(risk, sure, example):
             lost = self.np_random.random() < 0.1
             return self.seen, (action > 0) * (-10 if lost else 3), True, False, {}
 
-    assert (example("ppo")(Choice, risk, frames=4096)["returns"] == [0] * 32) == sure
+    assert (example("ppo")(Choice, risk, frames=8192)["returns"] == [0] * 32) == sure
 
 
 def test_several_agents_gather(example):

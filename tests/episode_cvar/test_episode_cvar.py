@@ -123,7 +123,11 @@ def test_coins_beats_the_neutral_agent_without_seeing_its_winnings(exact, tmp_pa
 
 
 @pytest.mark.parametrize(
-    "words", [["experiment=gym", "env.id=Taxi-v4"], ["experiment=usv", "objective.level=0.9"]]
+    "words",
+    [
+        ["experiment=gym", "env.id=Taxi-v4", "env.max_steps=8"],
+        ["experiment=usv", "objective.level=0.9"],
+    ],
 )
 def test_it_resumes_bit_for_bit_and_keeps_to_cudas_rules(words, tmp_path):
     stop_at(176, lambda: tiny_run(tmp_path / "a", *CVAR, *words))

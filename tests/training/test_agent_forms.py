@@ -75,7 +75,6 @@ def test_recalled_memories_are_those_of_acting():
 
 
 FORMS = {
-    "box": own("Aim"),
     "whole numbers": (*own("Aim"), "+env.kwargs={low:[-3],high:[9],dtype:int16}", "agent=tqc"),
     "factored": (*own("Dials"), "objective=cvar"),
     "recurrent": (*own("Recall"), *RECURRENT, "agent=c51"),

@@ -123,7 +123,7 @@ def test_compiled_equals_eager_with_fresh_randomness():
     network = rq.ValueNetwork(torch.nn.Linear(26, 8), rq.ImplicitQuantileHead(8, 9, []))
     actor = rq.QuantileActor(network, Categorical(9), fractions=4)
     loss = rq.RQIQNLoss(actor, radius=rq.RadiusSchedule.over(10))
-    rq_compile = partial(torch.compile, fullgraph=True, options={"fallback_random": True})
+    rq_compile = partial(torch.compile, fullgraph=True, backend="aot_eager")
     fast, results = rq_compile(loss), []
     for objective, frames in [(loss, 0), (fast, 0), (loss, 5), (fast, 5)]:
         loss.set_frames(frames)

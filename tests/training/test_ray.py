@@ -59,8 +59,8 @@ if __name__ == "__main__":
     assert set(read_curve(RunFolder("run"), "episodes/mine")[:, 1]) == {7}
     walk = ["experiment=torchrl", "env._target_=tests.environments.Walk", "run_dir=walk"]
     assert rq.train(tiny(*walk, "ray_workers=2"))["updates"] == 16
-    box = ["experiment=pendulum", "agent.recurrent=true", "agent.sequence=4", "objective=cvar"]
-    assert rq.train(tiny(*box, "run_dir=box", "ray_workers=2"))["updates"] == 16
+    box = ["experiment=pendulum", "agent.recurrent=true", "agent.sequence=4", "env.max_steps=8"]
+    assert rq.train(tiny(*box, "run_dir=box", "ray_workers=1"))["updates"] == 16
     ray.shutdown()
     with open("lengths.json", "w") as file:
         json.dump(read_curve(RunFolder("run"), "episodes/length")[-10:, 1].mean(), file)

@@ -26,7 +26,7 @@ from torchrl_rqiqn.training.optimizer import OptimizerStep
 
 def test_a_run_folder_has_everything(boat_run):
     summary = json.loads((boat_run / "summary.json").read_text())
-    assert (summary["format_version"], summary["frames"], summary["updates"]) == (2, 320, 16)
+    assert (summary["format_version"], summary["frames"], summary["updates"]) == (3, 320, 16)
     results = summary["evaluation"]
     assert results["success"] + results["collision"] + results["timeout"] == 1
     assert {"episodes", "return", "success_strict", "time", "energy"} < results.keys()
@@ -259,7 +259,8 @@ def test_an_update_equals_torchs_own_adam_and_clipping():
         copy.deepcopy(ours),
         transitions(torch.randn(4, 5), [0, 1, 2, 0], 9, torch.randn(4, 5)),
     )
-    descent = OptimizerStep(ours, OptimizerConfig(0.01, eps=0.1, max_grad_norm=0.5), bfloat16=False)
+    settings = OptimizerConfig(0.01, eps=0.1, max_grad_norm=0.5)
+    descent = OptimizerStep(ours, list(ours.parameters()), settings, bfloat16=False)
     optimizer = torch.optim.Adam(theirs.parameters(), 0.01, eps=0.1)
     for _ in range(5):
         descent.step(batch)
