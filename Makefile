@@ -9,8 +9,8 @@ install: $(READY)
 # torch goes first and alone: asked for by exact version, pip takes a CPU build where it has one.
 $(READY): setup.cfg constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --no-compile $$(grep '^torch==' constraints.txt)
-	$(BIN)/pip install --quiet --no-compile --constraint constraints.txt --editable '.[dev]'
+	$(BIN)/pip install --quiet $$(grep '^torch==' constraints.txt)
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
 	touch $@
 
 train: $(READY)

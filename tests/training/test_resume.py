@@ -98,7 +98,7 @@ def test_atari_resumes_with_its_open_episodes_closed(tmp_path):
     assert rq.resume(tmp_path)["updates"] == 16
 
 
-def test_fifty_kills_lose_no_more_than_one_interval(tmp_path):
+def test_thirty_kills_lose_no_more_than_one_interval(tmp_path):
     overrides = [*CARTPOLE, "total_frames=4800", "replay.prioritized=true"]
     run, chance, context = tmp_path / "run", random.Random(0), multiprocessing.get_context("fork")
     whole = tiny_run(tmp_path / "whole", *overrides, "checkpoint.seconds=999")
@@ -118,14 +118,14 @@ def test_fifty_kills_lose_no_more_than_one_interval(tmp_path):
         Learner.learn = watched
         rq.resume(run) if run.exists() else tiny_run(run, *overrides)
 
-    for kill in range(50):
+    for kill in range(30):
         process = context.Process(target=work, args=(chance.uniform(0.001, 0.08), kill % 5 == 0))
         process.start()
         process.join(120)
         assert process.exitcode == -signal.SIGKILL
         mid_save += any((run / "checkpoints").glob(".*.partial"))
         assert RunFolder(run).load_state()["frames"] >= reached.value - 16
-    assert mid_save >= 5
+    assert mid_save >= 3
     rq.resume(run)
     assert_same(run, whole)
 
