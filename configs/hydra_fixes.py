@@ -29,11 +29,8 @@ def _with_inherited_tuning(repo: Any, *args: Any, **options: Any) -> Any:
     paths = [str(entry.config_path) for entry in result.defaults]
     if "agent_keys" not in paths:  # another application's config
         return result
-    for group in (
-        "actions/",
-        "agent/",
-        "objective/",
-    ):  # each goes before the last, so it yields to it
+    # Each goes before the last, so it yields to it.
+    for group in ("actions/", "agent/", "objective/"):
         # An agent with no tuning of its own takes that of the nearest one that it inherits from.
         choices = [path.removeprefix(group) for path in paths[::-1] if path.startswith(group)]
         for index, entry in reversed(list(enumerate(result.defaults))):

@@ -18,25 +18,19 @@ CALIBRATION_KEYS = ("calibration_steps", "calibration_error", "crossing_rate", "
 
 
 class PredictingPolicy(TensorDictModuleBase):
-    """Acts as ``policy`` does, and writes ``"predicted"``: its action's quantiles, with no risk.
+    """Acts as ``actor`` does, and writes ``"predicted"``: its action's quantiles, with no risk.
 
     Args:
         tau: the fractions; by default the actor's own grid.
-        policy: by default the actor.
     """
 
-    def __init__(
-        self,
-        actor: QuantileModule,
-        tau: Tensor | None = None,
-        policy: TensorDictModuleBase | None = None,
-    ) -> None:
+    def __init__(self, actor: QuantileModule, tau: Tensor | None = None) -> None:
         super().__init__()
-        self.actor, self.tau, self.policy = actor, tau, policy or actor
-        self.in_keys, self.out_keys = self.policy.in_keys, [*self.policy.out_keys, "predicted"]
+        self.actor, self.tau = actor, tau
+        self.in_keys, self.out_keys = actor.in_keys, [*actor.out_keys, "predicted"]
 
     def forward(self, tensordict: TensorDictBase) -> TensorDictBase:
-        actor, quantiles = self.actor, self.policy(tensordict)["quantiles"]
+        actor, quantiles = self.actor, self.actor(tensordict)["quantiles"]
         if self.tau is not None or not isinstance(actor.risk, Mean):
             tau = actor.fractions.grid(quantiles) if self.tau is None else self.tau
             quantiles = actor.quantiles(tensordict, tau)

@@ -28,7 +28,23 @@ def tie(params: TensorDictBase, network: nn.Module) -> None:
     params.to_module(network, return_swap=False, preserve_module_state=True)
 
 
-class TiedLoss(LossModule):
+class RetyingLoss(LossModule):
+    """A copy or a move would leave a network with other weights than the loss has. This reties."""
+
+    def _tie(self) -> None:
+        raise NotImplementedError
+
+    def _apply(self, fn: Callable[[Tensor], Tensor]) -> RetyingLoss:
+        super()._apply(fn)
+        self._tie()
+        return self
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        self._tie()
+
+
+class TiedLoss(RetyingLoss):
     """A loss over one ``value_network`` that ``eval``, ``to`` and ``deepcopy`` treat as its own.
 
     TorchRL's target updaters skip buffers, so the target network shares the online network's:
@@ -50,15 +66,6 @@ class TiedLoss(LossModule):
             for key, value in params.items(include_nested=True, leaves_only=True):
                 if not isinstance(value, nn.Parameter):
                     target.set(key, value)
-
-    def _apply(self, fn: Callable[[Tensor], Tensor]) -> TiedLoss:
-        super()._apply(fn)
-        self._tie()
-        return self
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state)
-        self._tie()
 
     def train(self, mode: bool = True) -> TiedLoss:
         self.value_network.train(mode)

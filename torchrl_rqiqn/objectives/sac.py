@@ -15,7 +15,7 @@ from torchrl.objectives.sac import compute_rsample_log_prob
 
 from torchrl_rqiqn.modules import QuantileCritic
 
-from .base import tie, using
+from .base import RetyingLoss, tie, using
 from .rqiqn import RQIQNLoss
 from .rules import ActorAction
 
@@ -39,7 +39,7 @@ class _SampledAction(ActorAction):
         return state.copy().set(action_key, action), bonus
 
 
-class QuantileSACLoss(SACLoss):
+class QuantileSACLoss(SACLoss, RetyingLoss):
     """TorchRL's ``SACLoss``, with an ensemble of quantile critics that :class:`RQIQNLoss` trains.
 
     The policy maximises the critic's risk measure. The outputs are ``SACLoss``'s: sum
@@ -104,18 +104,8 @@ class QuantileSACLoss(SACLoss):
         self._has_update_associated[module_name] = not module.delay_value
 
     def _tie(self) -> None:
-        """A copy or a move would leave the policy with other weights than this loss has."""
         tie(self.actor_network_params, self.actor_network)
         self._erase_cache()
-
-    def _apply(self, fn: Callable[[Tensor], Tensor]) -> QuantileSACLoss:
-        super()._apply(fn)
-        self._tie()
-        return self
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state)
-        self._tie()
 
     def train(self, mode: bool = True) -> QuantileSACLoss:
         self.actor_network.train(mode)
