@@ -126,6 +126,23 @@ class WatchConfig(LogConfig):
 
 
 @dataclass
+class RecordConfig(PolicyConfig):
+    """Plays a run's policy, and stores the episodes as a Minari dataset."""
+
+    dataset: str = MISSING  # a new id, such as boat/noisy-v0
+    episodes: int = 100
+    epsilon: float = 0.0  # the chance of a random action
+    seed: int = 0
+    env: dict[str, Any] = field(default_factory=dict)  # changes to the task: env.KEY=VALUE
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        within(1, MAX_EPISODES, episodes=self.episodes)
+        within(0, 1, epsilon=self.epsilon)
+        within(0, 2**32 - 1, seed=self.seed)
+
+
+@dataclass
 class ReportConfig:
     """Compares runs across seeds."""
 
@@ -156,6 +173,7 @@ COMMANDS = {
     "shift": ShiftConfig,
     "calibrate": CalibrateConfig,
     "watch": WatchConfig,
+    "record": RecordConfig,
     "report": ReportConfig,
     "export": ExportConfig,
 }

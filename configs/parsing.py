@@ -15,6 +15,7 @@ from torchrl_rqiqn.configs.schema import TrainConfig
 Schema = TypeVar("Schema")
 _PATH_KEYS = (
     *("run_dir", "init_from", "scenes", "output", "figure", "figures", "video", "baseline"),
+    "dataset",
     *("evaluation.scenes", "replay.directory"),
     *("log", "monitor", "reward", "episode"),  # the last two are a log's columns
 )

@@ -71,10 +71,12 @@ class OptimizerConfig:
     eps: float = 1e-8
     decay_from: float = 1.0  # the share of the run after which the rate falls linearly to 1%
     max_grad_norm: float | None = None
+    weight_decay: float = 0.0  # as in AdamW
 
     def __post_init__(self) -> None:
         positive(lr=self.lr, eps=self.eps, max_grad_norm=self.max_grad_norm)
         within(0, 1, decay_from=self.decay_from)
+        at_least(0, weight_decay=self.weight_decay)
 
 
 @dataclass
@@ -151,6 +153,7 @@ class TrainConfig:
     total_frames: int = MISSING  # agent steps, over all environments
     run_dir: str | None = None  # null: a new folder under runs/
     init_from: str | None = None  # a run whose weights and measured scales this one starts from
+    dataset: str | None = None  # a Minari id, for experiment=offline
     device: str = "cpu"  # or cuda, cuda:N, auto
     threads: int = 1
     ray_workers: int = 0  # collect on a running Ray cluster, with this many workers
@@ -178,6 +181,8 @@ class TrainConfig:
         within(1, 1024, threads=self.threads)
         if self.ray_workers < 0 or self.env.num_envs % max(self.ray_workers, 1):
             raise ValueError(f"ray_workers must be 0 or divide env.num_envs, {self.env.num_envs}")
+        if self.dataset is not None and not self.env.reads_dataset:
+            raise ValueError("dataset needs experiment=offline")
         self.agent.check(self)
         self.env.check(self)
         self.objective.check(self)

@@ -35,6 +35,10 @@ class Actions:
         """The same for ``[B, ...]``, for an exported file."""
         raise NotImplementedError
 
+    def stored(self, actions: np.ndarray) -> Tensor:
+        """The inverse of :meth:`batch`, for a dataset."""
+        raise NotImplementedError
+
     def allowed(self, parts: Sequence[Tensor]) -> Tensor:
         """``[B, count]`` from a mask's arrays, each ``[B, ...]``."""
         raise ValueError(f"an action_mask does not apply to {self.space}")
@@ -77,6 +81,9 @@ class BoxActions(Actions):
         numbers = (action.round() if self._whole else action).reshape(-1, *self.space.shape)
         return numbers.double().maximum(self._ends[0]).minimum(self._ends[1]).to(self._dtype)
 
+    def stored(self, actions: np.ndarray) -> Tensor:
+        return torch.tensor(actions.reshape(len(actions), self.count)).float()
+
 
 class FactoredActions(Actions):
     """A multi-discrete space's parts, each counted from 0."""
@@ -92,6 +99,12 @@ class FactoredActions(Actions):
     def batch(self, action: Tensor) -> Tensor:
         start = torch.from_numpy(self._start)
         return action.reshape(-1, *self.space.shape).to(start.dtype) + start
+
+    def stored(self, actions: np.ndarray) -> Tensor:
+        parts = actions.reshape(len(actions), len(self.sizes)) - np.ravel(self._start)
+        if not ((parts >= 0) & (parts < self.sizes) & (parts == np.floor(parts))).all():
+            raise ValueError(f"an action lies outside {self.space}")
+        return torch.from_numpy(parts.astype(np.int64))
 
     def allowed(self, parts: Sequence[Tensor]) -> Tensor:
         mask = _flat(parts)
@@ -122,6 +135,10 @@ class NumberedActions(Actions):
 
     def batch(self, action: Tensor) -> Tensor:
         return self._table[action]
+
+    def stored(self, actions: np.ndarray) -> Tensor:
+        parts = self._factored.stored(actions).numpy()
+        return torch.from_numpy(np.ravel_multi_index(tuple(parts.T), self.sizes))
 
     def allowed(self, parts: Sequence[Tensor]) -> Tensor:
         mask = _flat(parts)

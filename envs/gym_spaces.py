@@ -42,7 +42,23 @@ class Leaf:
         """The entry ``[B, ...]`` from whole observations."""
         for name in self.path:
             observations = [one[name] for one in observations]
-        array = np.array(observations, self._dtype)
+        return self._from_array(np.array(observations, self._dtype))
+
+    def stored(self, observations: Any) -> Tensor:
+        """The entry ``[T, ...]`` from an array for each leaf, as a dataset has them."""
+        for name in self.path:
+            observations = observations[name]
+        entry = self._from_array(np.array(observations, self._dtype))
+        if self.start is not None and not self.spec.expand(entry.shape).is_in(entry):
+            raise ValueError(f"{self.name} has a value outside {self.space}")
+        return entry
+
+    def given(self, entry: Tensor) -> np.ndarray:
+        """The space's own values, from an entry ``[T, ...]``."""
+        entry = entry if self.start is None else entry + self.start
+        return entry.reshape(len(entry), *self.shape).numpy().astype(self.space.dtype)
+
+    def _from_array(self, array: np.ndarray) -> Tensor:
         if array.shape[1:] != self.shape:
             if [n for n in array.shape[1:] if n != 1] != [n for n in self.shape if n != 1]:
                 raise ValueError(f"{self.name} has shape {array.shape[1:]}, not {self.shape}")
@@ -66,3 +82,12 @@ def leaves(space: spaces.Space, path: tuple[Any, ...] = ()) -> Iterator[Leaf]:
             yield from leaves(child, (*path, name))
     else:
         yield Leaf(space, path)
+
+
+def nested(space: spaces.Space, values: dict[tuple[Any, ...], Any], *path: Any) -> Any:
+    """``values``, by their leaves' paths, in the dicts and tuples of ``space``."""
+    if isinstance(space, spaces.Dict):
+        return {name: nested(child, values, *path, name) for name, child in space.items()}
+    if isinstance(space, spaces.Tuple):
+        return tuple(nested(child, values, *path, name) for name, child in enumerate(space))
+    return values[path]

@@ -16,12 +16,14 @@ from .episode_cvar import ShortfallRule as ShortfallRule
 from .episode_cvar import TargetReader as TargetReader
 from .episode_cvar import search_first_target as search_first_target
 from .evaluation.metrics import evaluate_policy as evaluate_policy
+from .evaluation.recording import record as record
 from .functional import CPW as CPW
 from .functional import AdaptiveCVaR as AdaptiveCVaR
 from .functional import CVaR as CVaR
 from .functional import Mean as Mean
 from .functional import RadiusSchedule as RadiusSchedule
 from .functional import Wang as Wang
+from .modules import BehaviourPrior as BehaviourPrior
 from .modules import CategoricalActor as CategoricalActor
 from .modules import CategoricalHead as CategoricalHead
 from .modules import CompiledPolicy as CompiledPolicy
@@ -45,6 +47,7 @@ from .objectives import ActorAction as ActorAction
 from .objectives import CategoricalLoss as CategoricalLoss
 from .objectives import ExpectedValueLoss as ExpectedValueLoss
 from .objectives import Greedy as Greedy
+from .objectives import MeasuredRadius as MeasuredRadius
 from .objectives import Munchausen as Munchausen
 from .objectives import QuantileGAE as QuantileGAE
 from .objectives import QuantileLambdaEstimator as QuantileLambdaEstimator

@@ -14,6 +14,7 @@ from torchrl_rqiqn._flipbook import Flipbook
 from torchrl_rqiqn.envs.usv.boat import ACTIONS
 from torchrl_rqiqn.envs.usv.env import OUTCOMES, USVEnv
 from torchrl_rqiqn.envs.usv.rendering import BoatView
+from torchrl_rqiqn.envs.usv.settings import Physics, SceneRules
 
 _METADATA = {"render_modes": ["rgb_array"], "render_fps": 10}
 _TIME_LIMIT, _NO_LIMIT = 1000, 2**31 - 1
@@ -41,6 +42,9 @@ class USVVectorEnv(VectorEnv):
             options.setdefault(
                 "max_steps", _NO_LIMIT if max_episode_steps < 0 else max_episode_steps
             )
+        for name, kind in (("physics", Physics), ("rules", SceneRules)):
+            if isinstance(options.get(name), dict):  # as a config or a dataset has them
+                options[name] = kind(**options[name])
         self.boats = USVEnv(num_envs, **options)
         self.num_envs, self.render_mode = num_envs, render_mode
         if compile:

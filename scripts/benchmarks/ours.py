@@ -68,7 +68,7 @@ def atari_update() -> dict[str, float]:
     config = train_config(f"experiment=atari agent=iqn {network} {fractions} {short}".split())
     with isolated(config):
         run = Run(make_task(config), RunFolder("unused"))
-        run.learner.remember(next(iter(run.collector)))
+        run.learner.remember(next(iter(run.experience.collector)))
         frames = itertools.count(4, 4)
         return rate(lambda: run.learner.learn(next(frames)), seconds=4)
 

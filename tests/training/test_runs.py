@@ -201,7 +201,7 @@ def test_atari_learns_from_clipped_rewards_and_reports_whole_scores(tmp_path):
     )
     run = Run(make_task(config), RunFolder(tmp_path))
     raw = 0
-    for _, batch in zip(range(40), run.collector, strict=False):
+    for _, batch in zip(range(40), run.experience.collector, strict=False):
         run.statistics.add_batch(batch)
         run.learner.remember(batch)
         raw += batch["next", "reward"].sum()

@@ -88,6 +88,7 @@ class Settings(QuantileAgent):
             actor.critic,
             truncation=self.truncation,
             entropy_targets=self.entropy_targets,
+            conservative=self.conservative * (config.network.scale or 1.0) / self.learning_unit,
             alpha_init=self.temperature,
             target_entropy=self.target_entropy * len(actor.policy.low),
             fractions=self.fraction_sampler(self.fractions),
@@ -97,6 +98,9 @@ class Settings(QuantileAgent):
 
     def parameters(self, actor: Any, loss: Any) -> list[Tensor]:
         return [*super().parameters(actor, loss), loss.log_alpha]
+
+    def settled(self, loss: Any) -> dict[str, Tensor]:
+        return super().settled(loss) | {"log_temperature": loss.log_alpha.detach()}
 
     def diagnostics(self, actor: Any, loss: Any, steps: Any) -> dict[str, float]:
         return super().diagnostics(actor, loss, steps) | {

@@ -19,6 +19,7 @@ from torchrl_rqiqn.configs.commands import (
     ExportConfig,
     LogConfig,
     PolicyConfig,
+    RecordConfig,
     ReportConfig,
     ResumeConfig,
     ShiftConfig,
@@ -195,6 +196,18 @@ def _log(config: LogConfig, known: dict[str, Any]) -> Any:
     if not names.keys() >= {"observation", "action"}:
         raise ValueError("this monitor knows no columns: add observation=[...] action=[...]")
     return CsvLog(Path(str(config.log)).expanduser(), LogColumns(**names), config.decimal_comma)
+
+
+def record(config: RecordConfig) -> None:
+    from torchrl_rqiqn.evaluation import recording
+    from torchrl_rqiqn.runs.loading import isolated
+
+    task, actor = _load(config, env=config.env)
+    with isolated(task.config):
+        options = config.episodes, config.epsilon, config.seed
+        stored = recording.record(task, actor, config.dataset, *options)
+    size = f"{stored.total_episodes:,} episodes and {stored.total_steps:,} steps"
+    print(printable(f"Saved {config.dataset}, with {size}, in {stored.storage.data_path.parent}"))
 
 
 def report(config: ReportConfig) -> None:

@@ -35,7 +35,7 @@ class Settings:
         """Refuses the run's other settings where this objective cannot follow them."""
 
     def actor(self, task: Task, evaluation: bool = False) -> TensorDictModuleBase:
-        return task.config.agent.with_memory(task, self._actor(task, evaluation))
+        return task.config.agent.completed(task, self._actor(task, evaluation), evaluation)
 
     def _actor(self, task: Task, evaluation: bool) -> TensorDictModuleBase:
         return task.config.agent.actor(task, evaluation)

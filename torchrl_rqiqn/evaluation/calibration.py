@@ -63,11 +63,13 @@ def calibration(task: Task, actor: QuantileModule, episodes: int) -> dict[str, A
         "calibration_steps": count,
         "calibration_error": float((below / count - COVERAGE_TAU).abs().mean()),
         "crossing_rate": crossings / (count * (len(COVERAGE_TAU) - 1)),
-        "coverage": {
-            f"{tau:.2f}": share
-            for tau, share in zip(COVERAGE_TAU.tolist(), (below / count).tolist(), strict=True)
-        },
+        "coverage": coverage_by_fraction(below / count),
     }
+
+
+def coverage_by_fraction(shares: Tensor) -> dict[str, float]:
+    pairs = zip(COVERAGE_TAU.tolist(), shares.tolist(), strict=True)
+    return {f"{tau:.2f}": share for tau, share in pairs}
 
 
 def _completed_returns(steps: TensorDictBase, gamma: float) -> tuple[Tensor, Tensor]:

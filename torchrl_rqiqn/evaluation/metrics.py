@@ -18,6 +18,7 @@ from torchrl_rqiqn.modules import QuantileModule
 from torchrl_rqiqn.tasks import Split, Task
 
 from .calibration import CALIBRATION_KEYS, calibration
+from .held_out import held_out_figures
 from .infos import InfoMeans, pop_final_infos
 from .tail import tail_figures
 
@@ -47,6 +48,13 @@ def evaluate_actor(task: Task, actor: TensorDictModuleBase) -> dict[str, Any]:
 
     Under a risk measure, ``"neutral"`` has the risk-neutral figures of the same episodes.
     """
+    results = _played_figures(task, actor) if task.has_simulator else {}
+    if (stored := task.stored_episodes(Split.TEST)) is not None:
+        results |= held_out_figures(actor, task.actions, stored, task.config.agent.gamma)
+    return results
+
+
+def _played_figures(task: Task, actor: TensorDictModuleBase) -> dict[str, Any]:
     results = measure(task, actor, Split.TEST, task.test_episodes()) | task.agent_metrics(actor)
     episodes = task.config.evaluation.calibration_episodes
     if isinstance(actor, QuantileModule) and episodes:

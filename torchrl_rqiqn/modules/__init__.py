@@ -9,8 +9,10 @@ from .exploration import EpsilonGreedy, NoisyLinear
 from .fractions import FractionSampler, GridFractions, StratifiedFractions, UniformFractions
 from .heads import CategoricalHead, FixedQuantileHead, ImplicitQuantileHead, ValueHead, ValueNetwork
 from .memory import Memory
+from .prior import BehaviourPrior
 
 __all__ = [
+    "BehaviourPrior",
     "CategoricalActor",
     "CategoricalHead",
     "CompiledPolicy",

@@ -17,6 +17,7 @@ from torchrl_rqiqn.functional.risk import WithCVaR
 from .fractions import FractionSampler, as_sampler
 from .memory import Memory
 from .modes import evaluation_mode, is_exploration_layer, mode_dependent
+from .prior import BehaviourPrior
 
 HOW_TO_BUILD = (
     "write rq.QuantileActor(rq.ValueNetwork(encoder, rq.ImplicitQuantileHead(features, actions)), "
@@ -132,6 +133,7 @@ class QuantileActor(QuantileModule):
         risk: the mean by default. The attribute can be replaced at any time.
         fractions: K, or a sampler.
         action_mask_key: a boolean entry ``[..., actions]``, obeyed wherever it is present.
+        prior: for learning from stored data. ``"action_value"`` leaves it out.
 
     Example:
         >>> from torchrl_rqiqn import CVaR, ImplicitQuantileHead, ValueNetwork
@@ -152,6 +154,7 @@ class QuantileActor(QuantileModule):
         *,
         action_key: NestedKey = "action",
         action_mask_key: NestedKey = "action_mask",
+        prior: BehaviourPrior | None = None,
         in_keys: None = None,
     ) -> None:
         if in_keys is not None:  # as QValueActor takes them
@@ -160,6 +163,7 @@ class QuantileActor(QuantileModule):
         self.codec, self.action_mask_key = action_codec(spec, action_key), action_mask_key
         if self.codec.continuous:
             raise ValueError("these actions are continuous: use QuantileSACLoss's parts")
+        self.prior = prior
         self._state_keys = _recurrent_keys(network.out_keys)
         self.out_keys = [action_key, "action_value", "quantiles", *self._state_keys]
         self._action_spec = spec[action_key] if isinstance(spec, Composite) else spec
@@ -174,6 +178,9 @@ class QuantileActor(QuantileModule):
 
     def best(self, tensordict: TensorDictBase, values: Tensor) -> Tensor:
         """The index ``[...]``, or ``[..., parts]``, of the allowed action with the best value."""
+        if self.prior is not None:
+            with evaluation_mode(mode_dependent(self.prior)):
+                values = values + self.prior.weight * self.prior(tensordict)
         return self.codec.best(values, self.mask(tensordict))
 
     def pick(self, quantiles: Tensor, index: Tensor) -> Tensor:

@@ -3,6 +3,7 @@
 from .baselines import CategoricalLoss, ExpectedValueLoss
 from .estimator import QuantileTDEstimator
 from .hooks import ScheduleHook
+from .radius import MeasuredRadius
 from .rqiqn import RQIQNLoss
 from .rules import ActorAction, Greedy, Munchausen, TargetRule
 from .sac import QuantileSACLoss
@@ -13,6 +14,7 @@ __all__ = [
     "CategoricalLoss",
     "ExpectedValueLoss",
     "Greedy",
+    "MeasuredRadius",
     "Munchausen",
     "QuantileGAE",
     "QuantileLambdaEstimator",

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import warnings
+from dataclasses import dataclass
 from typing import Any
 
 import torch
-from tensordict import TensorDict, TensorDictBase
+from tensordict import NestedKey, TensorDict, TensorDictBase
 from tensordict.nn import dispatch
 from torch import Tensor
+from torchrl.envs import set_exploration_type
 from torchrl.objectives import ValueEstimators
 
 from torchrl_rqiqn._checks import at_least
@@ -26,6 +28,7 @@ from torchrl_rqiqn.modules.actor import HOW_TO_BUILD
 from torchrl_rqiqn.modules.fractions import as_sampler
 
 from .base import DistributionalLoss
+from .bellman import per_state
 from .estimator import QuantileTDEstimator
 from .rules import Greedy, TargetRule
 from .traces import QuantileGAE, QuantileLambdaEstimator
@@ -49,7 +52,8 @@ class RQIQNLoss(DistributionalLoss):
     """Quantile temporal-difference learning with a Wasserstein-robust correction (Algorithm 1).
 
     It returns ``"loss"`` and the present ``"radius"``, and writes each sample's loss into its
-    input as ``"td_error"`` ``[..., 1]``. A ``"priority_weight"`` entry weights the samples.
+    input as ``"td_error"`` ``[..., 1]``. A ``"priority_weight"`` entry weights the samples,
+    and a ``"sample_radius"`` entry ``[...]`` replaces the radius for each.
 
     Args:
         value_network: a :class:`QuantileActor`, whose risk measure also picks the next action;
@@ -64,7 +68,8 @@ class RQIQNLoss(DistributionalLoss):
         target_fractions: N', or a sampler; by default as ``fractions``.
         double_dqn: short for ``target_rule=Greedy(double=True)``.
         target_rule: how the next state's quantiles become targets.
-        conservative: the weight of CQL's penalty in ``"loss"``, for offline data.
+        conservative: the weight of CQL's penalty in ``"loss"``, which bends the quantiles. For
+            offline data, prefer an actor with a :class:`BehaviourPrior`, which this loss trains.
         delay_value: keep target parameters, for ``SoftUpdate`` or ``HardUpdate``.
         action_space: unused, since the actor knows it; ``DQNLoss`` needs it.
 
@@ -82,6 +87,12 @@ class RQIQNLoss(DistributionalLoss):
         tensor(0.5000)
     """
 
+    @dataclass
+    class _AcceptedKeys(DistributionalLoss._AcceptedKeys):
+        radius: NestedKey = "sample_radius"
+
+    default_keys = _AcceptedKeys
+    tensor_keys: _AcceptedKeys
     default_value_estimator = QuantileTDEstimator
     out_keys = ["loss", "radius"]  # noqa: RUF012
     _schedulable_buffers = frozenset({"radius"})
@@ -199,27 +210,56 @@ class RQIQNLoss(DistributionalLoss):
         network, action = self.value_network, tensordict.get(self.tensor_keys.action, None)
         if action is None and getattr(network, "reads_action", True):
             raise KeyError(f"the batch has no action under {self.tensor_keys.action!r}")
-        state, rules_loss = self.target_rule.prepare(self, tensordict)
-        if self.tensor_keys.action != network.action_key:
-            state = state.copy().set(network.action_key, action)
+        state, rules_loss = self._prepared(tensordict)
         tau, quantiles, others = self.predict(state)
         target = self.value_estimator.targets(state, self._target_params)
-        losses = self._regression(network.learned(quantiles, action), target, tau)
+        radius = tensordict.get(self.tensor_keys.radius, None)
+        radius = self.radius if radius is None else per_state(radius, tensordict, target)
+        losses = self._regression(network.learned(quantiles, action), target, tau, radius)
         self._write_priority(tensordict, losses)
         if rules_loss is not None:
             losses = losses + rules_loss
         if self.conservative:
-            values = mask_values(quantiles.mean(-2), network.mask(tensordict))
-            parts = values.split(network.codec.sizes, -1)
-            index = network.codec.decode(action, losses.shape).view(*losses.shape, -1).unbind(-1)
-            penalty = sum(map(conservative_penalty, parts, index)) / len(parts)
-            losses = losses + self.conservative * penalty
+            losses = losses + self.conservative * self._penalty(quantiles.mean(-2), state)
+        if getattr(network, "prior", None) is not None:
+            losses = losses + self._penalty(network.prior(state), state)
         terms = {
             name: self._reduce(tensordict, x) for name, x in {"loss": losses, **others}.items()
         }
         output = TensorDict(**terms, radius=self.radius.clone())
         self._clear_weakrefs(tensordict, output, "value_network_params", self._target_params)
         return output
+
+    def _prepared(self, batch: TensorDictBase) -> tuple[TensorDictBase, Tensor | None]:
+        state, rules_loss = self.target_rule.prepare(self, batch)
+        if (key := self.tensor_keys.action) != self.value_network.action_key:
+            state = state.copy().set(self.value_network.action_key, batch.get(key, None))
+        return state, rules_loss
+
+    def _penalty(self, values: Tensor, state: TensorDictBase) -> Tensor:
+        """CQL's ``[...]``, of ``values`` ``[..., actions]``."""
+        actor, batch = self.value_network, values.shape[:-1]
+        parts = mask_values(values, actor.mask(state)).split(actor.codec.sizes, -1)
+        index = actor.codec.decode(state[actor.action_key], batch).view(*batch, -1).unbind(-1)
+        return torch.stack(list(map(conservative_penalty, parts, index))).mean(0)
+
+    @torch.no_grad()
+    def quantiles_and_targets(
+        self, batch: TensorDictBase, tau: Tensor, fractions: FractionSampler
+    ) -> tuple[Tensor, Tensor]:
+        """The taken actions' quantiles ``[..., T]`` at ``tau``, and their targets ``[..., M]``.
+
+        Both are the online network's, and the targets are drawn at ``fractions``.
+        """
+        network, usual, self.target_fractions = self.value_network, self.target_fractions, fractions
+        try:
+            with set_exploration_type(self.deterministic_sampling_mode):
+                state, _ = self._prepared(batch)
+                targets = self.value_estimator.targets(state, None)
+        finally:
+            self.target_fractions = usual
+        action = state.get(network.action_key, None)
+        return network.taken(network.quantiles(state, tau), action), targets
 
     def predict(self, state: TensorDictBase) -> tuple[Tensor, Tensor, dict[str, Tensor]]:
         """The online pass, which a subclass may replace.
@@ -231,16 +271,17 @@ class RQIQNLoss(DistributionalLoss):
         tau = self.fractions.sample(state.batch_size, self.value_network.like(state))
         return tau, self.value_network.quantiles(state, tau, learn=True), {}
 
-    def _regression(self, prediction: Tensor, target: Tensor, tau: Tensor) -> Tensor:
+    def _regression(
+        self, prediction: Tensor, target: Tensor, tau: Tensor, radius: Tensor
+    ) -> Tensor:
         """The losses ``[...]``; those of an ensemble are the mean of its members'."""
         tau, ensemble = for_each_agent(tau, target), prediction.ndim > target.ndim
         target = target.expand(len(prediction), *target.shape) if ensemble else target
-        correction = self._correction(tau, prediction)
+        correction = self._correction(tau, prediction, radius)
         losses = quantile_regression_loss(prediction, target, tau, self.kappa, correction)
         return losses.mean(0) if ensemble else losses
 
-    def _correction(self, tau: Tensor, prediction: Tensor) -> Tensor:
-        radius = self.radius
+    def _correction(self, tau: Tensor, prediction: Tensor, radius: Tensor) -> Tensor:
         if self.value_scaled:
             radius = radius * prediction.detach().mean(-1, keepdim=True).abs()
         correction = wasserstein_correction(tau, radius, self.p, self.bounded)

@@ -13,7 +13,8 @@ from torchrl.envs import ExplorationType, set_exploration_type
 from torchrl.objectives import SACLoss
 from torchrl.objectives.sac import compute_rsample_log_prob
 
-from torchrl_rqiqn.modules import QuantileCritic
+from torchrl_rqiqn._checks import at_least
+from torchrl_rqiqn.modules import QuantileCritic, SquashedPolicy
 
 from .base import RetyingLoss, tie, using
 from .rqiqn import RQIQNLoss
@@ -52,6 +53,9 @@ class QuantileSACLoss(SACLoss, RetyingLoss):
         truncation: see :class:`ActorAction`. TQC has 0.08.
         entropy_targets: add the entropy bonus to the critic's targets, as SAC and TQC do. Its
             quantiles are then no longer those of the task's return.
+        conservative: for offline data, the return that the policy gives up for each unit of
+            squared distance from the stored action, with a ``SquashedPolicy``'s actions taken from
+            -1 to 1 (as in TD3+BC). The critic does not see it.
         options: ``SACLoss``'s for the temperature (``alpha_init``, ``target_entropy`` and so on),
             and those of :class:`RQIQNLoss`, of which ``radius`` is needed.
 
@@ -78,8 +82,10 @@ class QuantileSACLoss(SACLoss, RetyingLoss):
         *,
         truncation: float = 0.0,
         entropy_targets: bool = False,
+        conservative: float = 0.0,
         **options: Any,
     ) -> None:
+        at_least(0, conservative=conservative)
         if not (isinstance(qvalue_network, QuantileCritic) and qvalue_network.reads_action):
             raise TypeError("qvalue_network must be a QuantileCritic that reads the action")
         own = {name: options.pop(name) for name in _SAC_OPTIONS if name in options}
@@ -88,6 +94,7 @@ class QuantileSACLoss(SACLoss, RetyingLoss):
         critic_loss = RQIQNLoss(qvalue_network, target_rule=rule, **options)
         own |= {key: getattr(critic_loss, key) for key in ("reduction", "use_prioritized_weights")}
         super().__init__(actor_network, critic_loss, **own)
+        self.conservative = conservative
         self.target_entropy  # noqa: B018  (it becomes a buffer at its first use)
 
     def convert_to_functional(self, module: Any, module_name: str, *args: Any, **more: Any) -> None:
@@ -148,6 +155,11 @@ class QuantileSACLoss(SACLoss, RetyingLoss):
             with using(self._cached_detached_qvalue_params, critic):
                 value = critic(state.set(critic.action_key, action))[critic.out_keys[0]]
         losses = self._alpha * log_prob - value.view_as(log_prob)
+        if self.conservative:
+            distance, policy = action - tensordict[self.tensor_keys.action], self.actor_network
+            if isinstance(policy, SquashedPolicy):
+                distance = 2 * distance / (policy.high - policy.low).clamp_min(1e-30)
+            losses = losses + self.conservative * distance.square().mean(-1)
         weights = self._maybe_get_priority_weight(tensordict)
         loss = self._reduce_loss(losses, tensordict=tensordict, weights=weights)
         return loss, {"log_prob": log_prob.detach()}

@@ -36,18 +36,21 @@ def draw_figures(
     Args:
         tradeoff: also play the test episodes at several levels, and draw the mean against the tail.
     """
-    returns = {"this policy": results["returns"]}
-    returns |= {"risk-neutral": results["neutral"]["returns"]} if "neutral" in results else {}
-    figures = {"returns": plot_returns(returns)}
-    known = [level for level, value in results["cvar"].items() if value is not None]
+    figures = {}
+    if "returns" in results:
+        returns = {"this policy": results["returns"]}
+        returns |= {"risk-neutral": results["neutral"]["returns"]} if "neutral" in results else {}
+        figures["returns"] = plot_returns(returns)
+    known = [level for level, value in results.get("cvar", {}).items() if value is not None]
     tradeoff = tradeoff and task.config.objective.has_levels(task)
     if tradeoff and known and isinstance(actor, QuantileModule):
         figures["tradeoff"] = _tradeoff(task, actor, known)
     with own_randomness(0):
         if (picture := task.picture(actor)) is not None:
             figures[task.picture_name] = picture
-    if "coverage" in results:
-        figures["calibration"] = plot_coverage(results["coverage"], results["calibration_error"])
+    for of in ("", "held_out_"):
+        if coverage := results.get(f"{of}coverage"):
+            figures[f"{of}calibration"] = plot_coverage(coverage, results[f"{of}calibration_error"])
     return {name: save_figure(figure, folder / f"{name}.png") for name, figure in figures.items()}
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 FRACTIONS = (
     *("success", "success_strict", "collision", "timeout", "left_map"),
-    *("crossing_rate", "alarm_rate"),
+    *("crossing_rate", "alarm_rate", "held_out_below_0.05"),
 )
 """Metrics that are stored as fractions of 1 and shown as percentages."""
 

@@ -16,6 +16,7 @@ from torchrl.objectives import HardUpdate, SoftUpdate
 from torchrl_rqiqn._compiled import Compiled
 from torchrl_rqiqn.configs.schema import TrainConfig
 from torchrl_rqiqn.data import NStep, PrioritySampler
+from torchrl_rqiqn.data.n_step import n_step_transitions
 from torchrl_rqiqn.data.sequences import Sequences, SequenceSampler
 from torchrl_rqiqn.functional import linear_decay
 from torchrl_rqiqn.tasks import Task
@@ -25,6 +26,7 @@ from .setup import replay_capacity
 
 _FINAL_RATE = 0.01
 _BYTES_PER_SAMPLE_CALL = 2**22
+_UPDATES_BETWEEN_MEASUREMENTS, _MEASURED_STEPS = 25, 512
 
 
 class Learner:
@@ -68,9 +70,11 @@ class Learner:
         sample_bytes = 4 * config.replay.batch_size * task.transition_bytes()
         self._batches_per_sample = max(_BYTES_PER_SAMPLE_CALL // sample_bytes, 1)
         self.updates, self.skipped = 0, 0
+        self.unseen = TensorDict(batch_size=[0])  # transitions that no update has sampled
+        self._measured: dict[str, float] = {}
 
     def _make_replay(self, task: Task) -> TensorDictReplayBuffer:
-        settings, capacity, directory = self.config.replay, replay_capacity(self.config), None
+        settings, capacity, directory = self.config.replay, replay_capacity(task), None
         if settings.directory is not None:
             self._scratch = tempfile.TemporaryDirectory(
                 prefix="replay-", dir=settings.directory, ignore_cleanup_errors=True
@@ -86,12 +90,20 @@ class Learner:
 
     def remember(self, batch: TensorDictBase, at_most: int | None = None) -> None:
         """Stores a collector's batch ``[envs, T]``."""
+        self._store(self.n_step(self._as_learned(batch)), at_most)
+
+    def hold_out(self, batch: TensorDictBase) -> None:
+        """Takes whole episodes ``[1, T]`` as the ones to measure on."""
+        agent = self.config.agent
+        self.unseen = n_step_transitions(self._as_learned(batch), agent.n_step, agent.gamma)[0]
+
+    def _as_learned(self, batch: TensorDictBase) -> TensorDictBase:
         batch = batch.select(*self._stored_keys, strict=False)
         if self._learning_reward is not None:
             batch = self._learning_reward(batch)
         if (unit := self.config.agent.learning_unit) != 1:
             batch.set(("next", "reward"), batch["next", "reward"] / unit)
-        self._store(self.n_step(batch), at_most)
+        return batch
 
     def close_episodes(self) -> None:
         """Stores the steps still held back, as truncated."""
@@ -102,6 +114,7 @@ class Learner:
         flat = self.sequences(transitions).reshape(-1)
         if at_most is not None and at_most < len(flat):
             flat = flat[: at_most - at_most % self.sequences.length]
+        self.unseen = flat
         if len(flat):
             self.replay.extend(flat)
 
@@ -109,6 +122,9 @@ class Learner:
         """Makes the updates that are due after ``frames`` frames, and returns their losses."""
         size, due = self.config.replay.batch_size, self._due(frames) if len(self.replay) else 0
         self._set_frames(frames)
+        every = _UPDATES_BETWEEN_MEASUREMENTS
+        if self.config.agent.measures and due // every > self.updates // every:
+            self._measure()
         losses: list[Tensor] = []
         while self.updates < due:
             count = min(due - self.updates, self._batches_per_sample)
@@ -123,6 +139,15 @@ class Learner:
                 self.replay.update_priority(sample["index"], torch.cat(errors).view(-1))
         self.config.agent.after_updates(self.config, self.loss)
         return losses
+
+    @torch.no_grad()
+    def _measure(self) -> None:
+        agent, steps = self.config.agent, self.unseen
+        if len(steps) > _MEASURED_STEPS and not agent.memory_size:
+            steps = steps[torch.randint(len(steps), (_MEASURED_STEPS,), device="cpu")]
+        if len(steps):
+            steps = agent.recalled(self.actor, steps.to(self.device).copy())
+            self._measured = agent.measure_on(self.loss, steps)
 
     def _due(self, frames: int) -> int:
         schedule = self.config.schedule
@@ -139,6 +164,7 @@ class Learner:
         agent = self.config.agent
         figures = agent.diagnostics(self.actor, self.loss, steps.to(self.device))
         values = {f"train/{name}": value * agent.learning_unit for name, value in figures.items()}
+        values |= {f"train/{name}": value for name, value in self._measured.items()}
         return values | {"train/learning_rate": float(self.optimizer.rate)}
 
     def _set_frames(self, frames: int) -> None:

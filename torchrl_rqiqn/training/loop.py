@@ -9,13 +9,11 @@ from collections.abc import Callable, Sequence
 from typing import Any, Self
 
 import torch
-from tensordict import TensorDictBase
-from tensordict.nn import TensorDictModuleBase, TensorDictSequential
+from tensordict.nn import TensorDictModuleBase
 from torchrl.checkpoint import StopOnSignal
 from tqdm import tqdm
 
 from torchrl_rqiqn._seeding import host_random_state, seed_everything, set_host_random_state
-from torchrl_rqiqn.data.episodes import check_finite
 from torchrl_rqiqn.evaluation.metrics import evaluate_actor
 from torchrl_rqiqn.reports.pictures import draw_figures
 from torchrl_rqiqn.reports.tables import numbers_of
@@ -23,7 +21,7 @@ from torchrl_rqiqn.runs.folder import RunFolder
 from torchrl_rqiqn.runs.loading import load_weights
 from torchrl_rqiqn.tasks import Task
 
-from .collection import make_collector
+from .experience import make_experience
 from .learner import Learner
 from .logs import EpisodeStatistics, TensorBoardLogger
 from .setup import check_fits, pick_device, should_compile
@@ -53,13 +51,8 @@ class Run:
         self.actor.to(self.device)
         compiled = should_compile(task, self.device)
         self.learner = Learner(config, task, self.actor, self.device, compiled)
-        self.explorer = config.agent.explorer(config, task.action_spec)
-        # What the actor both reads and writes, it has set for the environment and the replay.
-        read = [*self.actor.in_keys, *(("next", key) for key in self.actor.in_keys)]
-        kept = [*self.explorer.out_keys, *(key for key in self.actor.out_keys if key in read)]
-        policy = TensorDictSequential(self.actor, self.explorer, selected_out_keys=kept)
-        self.collector = make_collector(task, policy.to(self.device), self.device, compiled)
         self.statistics = EpisodeStatistics(config.env.num_envs, task.outcomes)
+        self.experience = make_experience(task, self.learner, self.statistics, compiled)
         self.frames, self.earlier_seconds, self._ends_early = 0, 0.0, False
         self.best: dict[str, Any] | None = None
 
@@ -67,7 +60,7 @@ class Run:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self.collector.shutdown()
+        self.experience.close()
 
     @property
     def seconds(self) -> float:
@@ -78,7 +71,7 @@ class Run:
         self.logger = TensorBoardLogger(self.folder.events, self.config, self.frames)
         with self.logger.writer:
             self._train()
-            self.collector.shutdown()  # its environments make room for evaluation's
+            self.experience.close()  # its environments make room for evaluation's
             # Evaluating changes nothing that is saved, so here a signal need not wait its turn.
             with StopOnSignal(on_request=self._stop):
                 return self._finish()
@@ -96,16 +89,13 @@ class Run:
         log_every = min(math.ceil(total / _LOGGED_POINTS), self.task.log_every)
         saved_at, self._logged = time.monotonic(), (self.frames, self.seconds)
         with bar, StopOnSignal() as stop:
-            batches = iter(self.collector)
             while self.frames < total and not self._ends_early:
                 before, metrics = self.frames, dict[str, float]()
-                delay = 0 if config.exploration.frames is None else config.schedule.warmup
-                self.explorer.set_frames(before - delay)
-                batch = next(batches)
-                self._learn_from(batch)
+                self.frames += self.experience.gather(before)
+                self._learn()
                 bar.update(self.frames - before)
                 if self.frames // log_every > before // log_every or self.frames == total:
-                    metrics |= self._log(batch, bar)
+                    metrics |= self._log(bar)
                 if self._validations_by(self.frames) > self._validations_by(before):
                     metrics |= self._validate()
                 if metrics:
@@ -132,13 +122,7 @@ class Run:
         command = f"rqiqn resume {shlex.quote(f'run_dir={self.folder.path}')}"
         raise Stopped(f"{signal_name} stopped the run at {self.frames:,} frames. Next: {command}")
 
-    def _learn_from(self, batch: TensorDictBase) -> None:
-        check_finite(batch, self.task.observation_keys)
-        check_finite(batch["next"], ["reward", *self.task.observation_keys])
-        remaining = self.config.total_frames - self.frames
-        self.frames += min(batch.numel(), remaining)
-        self.statistics.add_batch(batch, self.collector.pop_final_infos())
-        self.learner.remember(batch, at_most=remaining)
+    def _learn(self) -> None:
         if losses := self.learner.learn(self.frames):
             total = float(torch.stack(losses).sum())
             if not math.isfinite(total):
@@ -151,12 +135,11 @@ class Run:
             "earlier checkpoints are kept"
         )
 
-    def _log(self, batch: TensorDictBase, bar: tqdm) -> dict[str, float]:
+    def _log(self, bar: tqdm) -> dict[str, float]:
         values, (frames, seconds) = self.statistics.pop(), self._logged
         self._logged = (self.frames, self.seconds)
         values["speed/frames_per_second"] = (self.frames - frames) / (self.seconds - seconds)
-        values["train/epsilon"] = float(self.explorer.epsilon)
-        values |= self.learner.diagnostics(batch[:256, -1])
+        values |= self.experience.figures()
         refreshed = self.config.objective.refresh(self.task, self.actor)
         values |= {f"train/{name}": value for name, value in refreshed.items()}
         if (score := values.get(f"episodes/{self.config.env.score}")) is not None:
@@ -211,11 +194,15 @@ class Run:
             "updates": self.learner.updates,
             "seconds": self.seconds,
             "weights_from_frame": reported["frames"],
+            "settled": {name: float(value) for name, value in self._settled().items()},
             "evaluation": results,
         }
         self.folder.write_summary(summary)
         self.folder.drop_states()
         return summary
+
+    def _settled(self) -> Weights:
+        return self.config.agent.settled(self.learner.loss)
 
     def _checkpoint(self) -> None:
         self.logger.writer.flush()
@@ -229,8 +216,7 @@ class Run:
             "seconds": self.seconds,
             "best": self.best,
             "learner": self.learner.state_dict(),
-            "collector": self.collector.progress(),
-            "held_actions": self.explorer.held,
+            **self.experience.state_dict(),
             "statistics": self.statistics.state_dict(),
             "random": torch.get_rng_state(),
             "host_random": host_random_state(),
@@ -241,12 +227,10 @@ class Run:
 
     def restore(self, state: dict[str, Any]) -> None:
         self.frames, self.earlier_seconds = state["frames"], state["seconds"]
-        self.best, self.explorer.held = state["best"], state["held_actions"]
+        self.best = state["best"]
         self.learner.load_state_dict(state["learner"])
         self.statistics.load_state_dict(state["statistics"])
-        if not self.collector.restore(state["collector"]):
-            self.learner.close_episodes()
-            self.statistics.open.zero_()
+        self.experience.load_state_dict(state)
         if self.best is not None:
             # The file may be from a validation that came after this state and is now undone.
             self.folder.save_weights("best", self.best["actor"], self.best["frames"])
@@ -268,6 +252,8 @@ class Run:
         self.start_from(self.folder, "last")
         self.frames, self.earlier_seconds = summary["frames"], summary["seconds"]
         self.learner.refill(self.frames, summary["updates"])
+        for name, value in self._settled().items():
+            value.fill_(summary.get("settled", {}).get(name, float(value)))
         self.folder.keep_as_earlier(self.frames)
         if self.config.evaluation.validations:
             best = self.folder.load_weights("best")

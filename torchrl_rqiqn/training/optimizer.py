@@ -65,7 +65,8 @@ class OptimizerStep:
                 beta1=0.9,
                 beta2=0.999,
                 eps=self.settings.eps,
-                weight_decay=0,
+                weight_decay=self.settings.weight_decay,
+                decoupled_weight_decay=True,
                 amsgrad=False,
                 maximize=False,
             )

@@ -37,14 +37,14 @@ def should_compile(task: Task, device: torch.device) -> bool:
     return (pays if config.compile is None else config.compile) and has_compiler()
 
 
-def replay_capacity(config: TrainConfig) -> int:
-    rows = min(config.replay.capacity, config.total_frames + config.frames_per_batch)
-    return rows + -rows % config.agent.sequence_length
+def replay_capacity(task: Task) -> int:
+    rows = min(task.config.replay.capacity, task.most_transitions())
+    return rows + -rows % task.config.agent.sequence_length
 
 
 def check_fits(config: TrainConfig, task: Task) -> None:
     """Refuses a replay, a network or an update that is too large, before anything is allocated."""
-    needed, directory = replay_capacity(config) * task.transition_bytes(), config.replay.directory
+    needed, directory = replay_capacity(task) * task.transition_bytes(), config.replay.directory
     free = _free_memory()
     if directory is not None and needed > (room := shutil.disk_usage(directory).free):
         raise ValueError(f"the replay needs {_gb(needed)}, and {directory} has {_gb(room)} free")

@@ -26,6 +26,7 @@ class Split(IntEnum):
     TEST = 2
     CALIBRATION = 3  # of the predicted quantiles, under the training dynamics
     MONITOR = 4  # the normal episodes that a shift monitor learns from
+    RECORDED = 5  # for a dataset
 
 
 @dataclass
@@ -41,6 +42,10 @@ class TaskSettings:
 
     def task_class(self) -> type[Task]:
         raise NotImplementedError
+
+    @property
+    def reads_dataset(self) -> bool:
+        return False
 
     @property
     def most_envs(self) -> int:

@@ -5,6 +5,7 @@ import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -90,7 +91,7 @@ class Task(ABC):
     def time_limit(self, split: Split) -> int: ...
 
     def seed(self, split: Split, first_episode: int) -> int:
-        if split != Split.TRAINING:
+        if split not in (Split.TRAINING, Split.RECORDED):
             return derive_seed(split, 0, first_episode)
         return derive_seed(split, self.config.seed, first_episode, *self._later)
 
@@ -148,6 +149,28 @@ class Task(ABC):
 
     def save_inputs(self, scenes_file: Path) -> None:  # noqa: B027
         """Copies what the task has read into the run's folder."""
+
+    # Datasets
+
+    @property
+    def has_simulator(self) -> bool:
+        return True
+
+    def stored_episodes(self, split: Split) -> Iterator[TensorDictBase] | None:
+        """A dataset's episodes ``[T]`` for training, validation or the test, if there is one."""
+        return None
+
+    def for_gymnasium(self) -> tuple[Any, dict[str, Any]]:
+        """What a dataset says of its source: an environment, and the ``env`` keys beside it."""
+        raise ValueError(f"{self.settings.label} has no Gymnasium form, which a dataset needs")
+
+    def with_seed(self, seed: int) -> "Task":
+        other = copy.copy(self)
+        other.config, other.trained_settings = (
+            replace(self.config, seed=seed),
+            self.trained_settings,
+        )
+        return other
 
     # Specs
 
@@ -279,6 +302,10 @@ class Task(ABC):
 
     def replay_transform(self) -> Transform | None:
         return None
+
+    def most_transitions(self) -> int:
+        """That a run gives to its replay."""
+        return self.config.total_frames + self.config.frames_per_batch
 
     def transition_bytes(self) -> int:
         observations = self.observation_spec.zero().values(include_nested=True, leaves_only=True)

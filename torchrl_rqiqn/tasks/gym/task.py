@@ -52,10 +52,13 @@ class GymTask(Task):
         return env if _limits(env) else gymnasium.wrappers.TimeLimit(env, DEFAULT_TIME_LIMIT)
 
     def _registered(self) -> gymnasium.Env:
+        return self._made(self.settings.id)
+
+    def _made(self, name: Any) -> gymnasium.Env:
         settings = self.settings
         options = {"max_episode_steps": settings.max_steps, **settings.kwargs, **self._options}
         try:
-            return gymnasium.make(settings.id, **{"disable_env_checker": True, **options})
+            return gymnasium.make(name, **{"disable_env_checker": True, **options})
         except (gymnasium.error.Error, ImportError, TypeError) as error:
             raise ValueError(f"cannot make env.id={settings.id}: {error}") from error
 
@@ -105,6 +108,10 @@ class GymTask(Task):
     def interface(self) -> GymInterface:
         with own_randomness(0), self.opened(Split.CALIBRATION, range(1)) as env:
             return GymInterface(getattr(env, "base_env", env))
+
+    def for_gymnasium(self) -> tuple[Any, dict[str, Any]]:
+        names = ["sensor_noise", "actuator_noise", *["wrappers"] * (self.env_factory is None)]
+        return self.make(), {name: getattr(self.settings, name) for name in names}
 
     def film(
         self, policy: TensorDictModuleBase, record: list[NestedKey], axes: Axes, max_steps: int

@@ -5,6 +5,7 @@ from functools import cached_property, lru_cache, partial
 from pathlib import Path
 from typing import Any
 
+import gymnasium
 import torch
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -36,7 +37,7 @@ from .interface import BoatInterface
 
 TABLE_1_EPISODES = 500
 _benchmark_scenes = lru_cache(1)(benchmark_scenes)  # a study evaluates many runs on them
-_AS_TRAINED = (Split.TRAINING, Split.CALIBRATION)
+_AS_TRAINED = (Split.TRAINING, Split.CALIBRATION, Split.RECORDED)
 
 
 class PaperEncoder(nn.Module):
@@ -114,8 +115,8 @@ class USVTask(Task):
             return env
         if split == Split.TEST:
             return make(scenes=self.test_scenes[episodes.start : episodes.stop])
-        rules = settings.rules if split == Split.CALIBRATION else BENCHMARK_RULES
-        physics = settings.physics if split == Split.CALIBRATION else None
+        rules = settings.rules if split in _AS_TRAINED else BENCHMARK_RULES
+        physics = settings.physics if split in _AS_TRAINED else None
         return make(scenes=random_scenes(len(episodes), seed, rules, physics))
 
     def features(self, split: Split = Split.TEST) -> BoatFeatures | None:
@@ -223,6 +224,18 @@ class USVTask(Task):
         )
         steps = play(env, policy, ["pose", "observation", *record], max_steps=max_steps)[0]
         return steps, lambda index: view.show(steps["pose"][index], steps["observation"][index])
+
+    def for_gymnasium(self) -> tuple[Any, dict[str, Any]]:
+        own = self.settings
+        env = gymnasium.make(
+            "torchrl_rqiqn.envs.usv.gym:USV-v0",
+            self.time_limit(Split.RECORDED),
+            substeps=own.substeps,
+            continuous=own.continuous,
+            physics=asdict(own.physics) | own.training_physics,
+            rules=asdict(own.rules),
+        )
+        return env, {"actuator_noise": own.actuator_noise}
 
     def interface(self) -> BoatInterface:
         return BoatInterface(

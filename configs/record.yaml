@@ -1,0 +1,3 @@
+defaults:
+  - record_schema
+  - common
