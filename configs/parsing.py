@@ -16,7 +16,7 @@ Schema = TypeVar("Schema")
 _PATH_KEYS = (
     *("run_dir", "init_from", "scenes", "output", "figure", "figures", "video", "baseline"),
     "dataset",
-    *("evaluation.scenes", "replay.directory"),
+    *("evaluation.scenes", "env.scenes", "++env.scenes", "replay.directory"),
     *("log", "monitor", "reward", "episode"),  # the last two are a log's columns
 )
 

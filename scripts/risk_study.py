@@ -19,7 +19,10 @@ EXACT = (("Betting", 0.2), ("Betting", 0.1), ("Betting", 0.5), ("Coins", 0.25), 
 UNSEEN_LEVEL, REAL_LEVEL, REAL_EPISODES = 0.2, 0.1, 500
 REAL = {
     "boat": ("usv", []),
-    "lander": ("gym", ["env.id=LunarLander-v3", "+env.kwargs.enable_wind=true"]),
+    "lander": (
+        "gym",
+        ["env.id=LunarLander-v3", "+env.kwargs.enable_wind=true", "total_frames=480000"],
+    ),
 }
 QUIET = ("progress=false", "evaluation.calibration_episodes=0")
 

@@ -23,6 +23,7 @@ optimizer:
   lr: 1e-3
   decay_from: 0.5
   max_grad_norm: 100
+  weight_decay: 0.5
 schedule:
   warmup: 0
   update_every: 1

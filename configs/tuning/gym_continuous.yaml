@@ -8,6 +8,7 @@ agent:
   target_entropy: -0.5  # more exploration than SAC's -1, for a run with so few updates
   cut_at_exploration: false
   dueling: false
+  double: false
 network:
   encoder: [128, 128]
   head: []

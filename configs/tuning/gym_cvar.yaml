@@ -1,7 +1,9 @@
 # @package _global_
-# Chosen on Betting with seed 100. The quantiles no longer pick the action, so fewer will do.
-agent: {fractions: 4, target_fractions: 4, acting_fractions: 4}
+# Chosen on Betting and LunarLander with seeds 100 and 101. A tail takes longer to learn than a
+# mean. The quantiles no longer pick the action, so fewer will do.
+total_frames: 480_000
+agent: {fractions: 4, target_fractions: 4, acting_fractions: 4, double: true}
 env: {num_envs: 64}
 replay: {capacity: 240_000}
-optimizer: {lr: 3e-3}
-schedule: {target_every: 400}
+optimizer: {lr: 1.5e-3}
+exploration: {end: 0.1}

@@ -1,5 +1,6 @@
 from .benchmark import benchmark_scenes as benchmark_scenes
 from .env import USVEnv as USVEnv
+from .netcdf import read_currents as read_currents
 from .rendering import draw_scene as draw_scene
 from .rendering import plot_paths as plot_paths
 from .sampling import random_scenes as random_scenes

@@ -6,6 +6,7 @@ The batch is the last axis here, so that sums over a scene's few vortices and ob
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable
 from dataclasses import replace
 from itertools import accumulate
 from typing import Any, NamedTuple
@@ -14,7 +15,7 @@ import torch
 from torch import Tensor
 
 from torchrl_rqiqn._compiled import Compiled
-from torchrl_rqiqn.envs.usv.flow import current
+from torchrl_rqiqn.envs.usv.flow import current, gridded_current
 from torchrl_rqiqn.envs.usv.pairs import Pair, stored, unit
 from torchrl_rqiqn.envs.usv.scenes import ABSENT, Scenes
 from torchrl_rqiqn.envs.usv.settings import Physics
@@ -32,6 +33,8 @@ class World(NamedTuple):
     obstacles: Tensor  # [3, O, B]
     steps: Tensor  # [B]: actions taken in this episode
     strayed: Tensor  # [B]: has left the map or touched an obstacle in this episode
+    grid: Tensor | None = None  # [5, B], where any scene has a field of currents
+    nodes: Tensor | None = None  # [2, N], which all boats share
 
     @classmethod
     def at_start(
@@ -49,21 +52,42 @@ class World(NamedTuple):
         pose = torch.column_stack([scenes.start, scenes.heading, scenes.speed])
         steps = torch.zeros(len(scenes), dtype=torch.int64, device=device)
         vortices, obstacles = padded(scenes.vortices, sizes[0]), padded(scenes.obstacles, sizes[1])
-        return cls(
-            batch_last(pose), batch_last(scenes.goal), vortices, obstacles, steps, steps.bool()
-        )
+        fields = [batch_last(part) for part in (scenes.grid, scenes.nodes) if part is not None]
+        pose, goal = batch_last(pose), batch_last(scenes.goal)
+        return cls(pose, goal, vortices, obstacles, steps, steps.bool(), *fields)
+
+    @property
+    def each_boats(self) -> list[Tensor]:
+        """The parts that have an axis of boats."""
+        return [part for part in self[:-1] if part is not None]
+
+    def with_boats(self, parts: Iterable[Tensor]) -> World:
+        return World(*parts, nodes=self.nodes)  # type: ignore[misc]
+
+    def to(self, device: torch.device) -> World:
+        return World(*(part.to(device) for part in self if part is not None))
+
+    def current(self, x: Tensor, y: Tensor, physics: Physics) -> Pair:
+        """East and north ``[B]`` at each boat's point; or, for one scene, at any number."""
+        east, north = current(x, y, self.vortices, physics)
+        if self.grid is None or self.nodes is None:
+            return east, north
+        more = gridded_current(x, y, self.grid, self.nodes, physics)
+        return east + more[0], north + more[1]
 
     def as_scenes(self) -> Scenes:
         """The scenes, each starting from where its boat is now."""
         vortices, obstacles = self.vortices.permute(2, 1, 0), self.obstacles.permute(2, 1, 0)
-        return Scenes(self.pose[:2].T, self.goal.T, self.pose[2], self.pose[3], vortices, obstacles)
+        fields = [part.T for part in (self.grid, self.nodes) if part is not None]
+        start, heading, speed = self.pose[:2].T, self.pose[2], self.pose[3]
+        return Scenes(start, self.goal.T, heading, speed, vortices, obstacles, *fields)
 
     def take(self, index: Tensor | slice) -> World:
-        return World(*(part[..., index] for part in self))
+        return self.with_boats(part[..., index] for part in self.each_boats)
 
     def put(self, index: Tensor, other: World) -> World:
-        pairs = zip(self, other, strict=True)
-        return World(*(mine.index_copy(-1, index, theirs) for mine, theirs in pairs))
+        pairs = zip(self.each_boats, other.each_boats, strict=True)
+        return self.with_boats(mine.index_copy(-1, index, theirs) for mine, theirs in pairs)
 
 
 def controls(action: Tensor) -> tuple[Tensor, Tensor]:
@@ -79,7 +103,7 @@ def controls(action: Tensor) -> tuple[Tensor, Tensor]:
 def first_observation(world: World, physics: Physics) -> Tensor:
     """The observation ``[B, 4 + 2 beams]`` before any action."""
     x, y, heading, speed = world.pose.unbind()
-    velocity = _velocity(x, y, unit(heading), speed, world.vortices, physics)
+    velocity = _velocity(x, y, unit(heading), speed, world, physics)
     return _observe(world, *velocity, physics)
 
 
@@ -94,7 +118,7 @@ def advance(
     *headings, heading = accumulate([turn] * substeps, initial=heading)
     track_x, track_y = [], []
     for cos, sin in zip(*map(torch.unbind, stored(unit(torch.stack(headings)))), strict=True):
-        vx, vy = _velocity(x, y, (cos, sin), speed, world.vortices, physics)
+        vx, vy = _velocity(x, y, (cos, sin), speed, world, physics)
         x, y = x.add(vx, alpha=physics.dt), y.add(vy, alpha=physics.dt)
         speed = gain.add(speed, alpha=1 - physics.drag * physics.dt).clamp(0, physics.max_speed)
         track_x.append(x)
@@ -108,6 +132,8 @@ def advance(
     strayed = world.strayed | off_map | touching
     left = outside[-1] & physics.boundary
     distance = _length(*(world.goal - pose[:2]).unbind())
+    if world.grid is not None:  # land is discs that overlap, and a spit may be crossed in an action
+        collision = collision | (touching & (world.grid[0] > 0))
     collision = (touching if physics.strict_collisions else collision) & ~left
     success = (distance <= physics.goal_radius) & ~collision & ~left
     terminated = collision | success | left
@@ -119,7 +145,7 @@ def advance(
     reward = reward + success.to(reward.dtype) * physics.goal_reward
     if physics.off_map_reward:
         reward = reward + off_map.to(reward.dtype) * physics.off_map_reward
-    world = World(pose, world.goal, world.vortices, world.obstacles, world.steps + 1, strayed)
+    world = world._replace(pose=pose, steps=world.steps + 1, strayed=strayed)
     return world, {
         "observation": _observe(world, vx, vy, physics),
         "pose": pose.T.contiguous(),
@@ -148,7 +174,8 @@ class CompiledAdvance:
         if (physics, substeps, max_steps) != self._settings:
             self._settings = replace(physics), substeps, max_steps
             self._program = Compiled(self._advance)
-        entries = self._program(world._asdict(), action)
+        parts = {name: part for name, part in world._asdict().items() if part is not None}
+        entries = self._program(parts, action)
         moved = {name: entries.pop(("world", name)) for name in _MOVING}
         return world._replace(**moved), entries
 
@@ -158,10 +185,10 @@ class CompiledAdvance:
 
 
 def _velocity(
-    x: Tensor, y: Tensor, bow: Pair, speed: Tensor, vortices: Tensor, physics: Physics
+    x: Tensor, y: Tensor, bow: Pair, speed: Tensor, world: World, physics: Physics
 ) -> Pair:
     """Velocity over ground, in the map's frame."""
-    flow_x, flow_y = current(x, y, vortices, physics)
+    flow_x, flow_y = world.current(x, y, physics)
     return flow_x.addcmul(speed, bow[0]), flow_y.addcmul(speed, bow[1])
 
 

@@ -32,6 +32,7 @@ class USVEnv(EnvBase):
     Args:
         num_envs: how many boats; each gets a fresh random scene at every reset.
         scenes: fixed scenes instead, one boat in each.
+        draw_from: scenes of which each reset takes one at random, in place of drawing by rules.
         substeps: physics steps in one action.
         max_steps: actions after which an episode is truncated.
         physics: also an attribute, which may be changed at any time (but for ``beams``).
@@ -54,6 +55,7 @@ class USVEnv(EnvBase):
         num_envs: int | None = None,
         *,
         scenes: Scenes | None = None,
+        draw_from: Scenes | None = None,
         substeps: int = 10,
         max_steps: int = 1000,
         physics: Physics | None = None,
@@ -66,6 +68,8 @@ class USVEnv(EnvBase):
     ) -> None:
         if scenes is not None and (num_envs not in (None, len(scenes)) or rules or curriculum):
             raise ValueError("fixed scenes have one boat each: drop num_envs, rules and curriculum")
+        if draw_from is not None and (scenes is not None or rules or curriculum):
+            raise ValueError("draw_from takes the place of scenes, rules and curriculum")
         boats = len(scenes) if scenes is not None else 1 if num_envs is None else num_envs
         within(1, MAX_BOATS, num_envs=boats)
         within(1, 1000, substeps=substeps)
@@ -74,12 +78,12 @@ class USVEnv(EnvBase):
         self.physics = physics or Physics()
         self.substeps, self.max_steps, self.scenes, self.frames = substeps, max_steps, scenes, 0
         self._advance, self.continuous = advance, continuous
-        self._pool = ScenePool(rules or SceneRules(), curriculum, dtype, self.device)
+        self._pool = ScenePool(rules or SceneRules(), curriculum, dtype, self.device, draw_from)
         self._fixed: World | None = None
         self._world: World | None = None
         sizes = self._pool.sizes
         if scenes is not None:
-            sizes = (scenes.vortices.shape[1], scenes.obstacles.shape[1])
+            sizes = scenes.sizes
             self._fixed = World.at_start(scenes, sizes, dtype, self.device)
         if boats * max(self.physics.beams, substeps) * max(sizes) > MAX_BEAM_TESTS:
             raise ValueError(
@@ -130,7 +134,7 @@ class USVEnv(EnvBase):
     def _restart(self, chosen: Tensor | None) -> dict[str, Tensor]:
         if chosen is None or self._world is None:
             fresh, self._observation = self._new_scenes(self._every_boat)
-            self._world = World(*(part.contiguous() for part in fresh))
+            self._world = fresh.with_boats(part.contiguous() for part in fresh.each_boats)
         else:
             index = chosen.view(-1).nonzero().view(-1)
             fresh, observation = self._new_scenes(index)
@@ -224,7 +228,7 @@ class USVEnv(EnvBase):
         state = self.get_extra_state()
         super().to(device)
         self._pool.generator = torch.Generator(self.device)
-        self._fixed = self._fixed and World(*(part.to(self.device) for part in self._fixed))
+        self._fixed = self._fixed and self._fixed.to(self.device)
         self.set_extra_state(state)
         return self
 
@@ -237,5 +241,8 @@ class USVEnv(EnvBase):
         self._world, self.frames = None, state["frames"]
         self._pool.load_state_dict(state["pool"])
         if state["boats"]:
-            *world, self._observation = (part.to(self.device) for part in state["boats"])
-            self._world = World(*world)
+            *world, observation = state["boats"]
+            self._world, self._observation = (
+                World(*world).to(self.device),
+                observation.to(self.device),
+            )

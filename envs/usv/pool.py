@@ -9,6 +9,7 @@ from torch import Tensor
 
 from torchrl_rqiqn.envs.usv.boat import World, first_observation
 from torchrl_rqiqn.envs.usv.sampling import draw_scenes
+from torchrl_rqiqn.envs.usv.scenes import Scenes
 from torchrl_rqiqn.envs.usv.settings import Physics, SceneRules, Stage
 
 REFILL = 4096
@@ -17,7 +18,7 @@ _BEAM_TESTS = 2**22
 
 
 class ScenePool:
-    """Hands out each drawn scene once."""
+    """Hands out each drawn scene once. They are drawn by the rules, or from ``scenes``."""
 
     def __init__(
         self,
@@ -25,7 +26,9 @@ class ScenePool:
         curriculum: Sequence[Stage],
         dtype: torch.dtype,
         device: torch.device,
+        scenes: Scenes | None = None,
     ) -> None:
+        self.scenes = scenes
         self.stages = [(0, rules)] + [
             (
                 stage.frames,
@@ -42,7 +45,7 @@ class ScenePool:
             max(1, *(stage.vortices for _, stage in self.stages)),
             max(1, *(stage.obstacles for _, stage in self.stages)),
         )
-        self.dtype = dtype
+        self.sizes, self.dtype = self.sizes if scenes is None else scenes.sizes, dtype
         self.generator = torch.Generator(device)
         # Unseeded environments differ from each other, and follow torch.manual_seed.
         self.seed(int(torch.randint(2**62, ())))
@@ -62,16 +65,23 @@ class ScenePool:
             size = max(count, self._next_refill)
             room = _BEAM_TESTS // (physics.beams * self.sizes[1])
             self._next_refill = min(8 * size, max(REFILL, 2 * count), room)
-            scenes = draw_scenes(size, self.generator, self.stages[stage][1], physics)
+            scenes = self._draw(size, self.stages[stage][1], physics)
             self._unused = World.at_start(scenes, self.sizes, self.dtype, self.generator.device)
             self._stage, self._seen = stage, None
         if self._seen is None or self._seen[0] != physics:
             self._seen = replace(physics), first_observation(self._unused, physics)
         sizes = [count, len(self._unused.steps) - count]
-        taken, rest = zip(*(part.split_with_sizes(sizes, -1) for part in self._unused), strict=True)
+        halves = (part.split_with_sizes(sizes, -1) for part in self._unused.each_boats)
+        taken, self._unused = map(self._unused.with_boats, zip(*halves, strict=True))
         observations, later = self._seen[1].split_with_sizes(sizes)
-        self._unused, self._seen = World(*rest), (self._seen[0], later)
-        return World(*taken), observations
+        self._seen = self._seen[0], later
+        return taken, observations
+
+    def _draw(self, count: int, rules: SceneRules, physics: Physics) -> Scenes:
+        if self.scenes is None:
+            return draw_scenes(count, self.generator, rules, physics)
+        on = {"generator": self.generator, "device": self.generator.device}
+        return self.scenes[torch.randint(len(self.scenes), (count,), **on).cpu()]  # type: ignore[call-overload]
 
     def state_dict(self) -> dict[str, Any]:
         return {
@@ -90,7 +100,7 @@ class ScenePool:
         else:
             # Generators of different devices share no state: go on with a stream derived from it.
             self.generator.manual_seed(hash(tuple(state["generator"].tolist())) % 2**62)
-        self._unused = state["unused"] and World(*(part.to(device) for part in state["unused"]))
+        self._unused = state["unused"] and World(*state["unused"]).to(device)
         seen = state.get("seen")
         self._seen = seen and (Physics(**seen[0]), seen[1].to(device))
         self._stage, self._next_refill = state["stage"], state["next_refill"]

@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Circle, Polygon
 from torch import Tensor
 
-from torchrl_rqiqn.envs.usv.flow import current
+from torchrl_rqiqn.envs.usv.boat import World
 from torchrl_rqiqn.envs.usv.scenes import Scenes
 from torchrl_rqiqn.envs.usv.settings import Physics
 
@@ -23,12 +23,12 @@ def draw_scene(axes: Axes, scene: Scenes, physics: Physics | None = None) -> Non
     physics = physics or Physics()
     margin = 0.06 * physics.map_size
     low, high = -margin, physics.map_size + margin
+    world = World.at_start(scene[0], scene.sizes, torch.float64, torch.device("cpu"))
 
     def flow(points: int) -> tuple[np.ndarray, ...]:
         line = torch.linspace(low, high, points, dtype=torch.float64)
         x, y = torch.meshgrid(line, line, indexing="xy")
-        vortices = scene.vortices[0].cpu().double().T.unsqueeze(-1)
-        east, north = current(x.flatten(), y.flatten(), vortices, physics)
+        east, north = world.current(x.flatten(), y.flatten(), physics)
         return tuple(part.view(points, points).numpy() for part in (x, y, east, north))
 
     *_, east, north = flow(200)
@@ -40,8 +40,9 @@ def draw_scene(axes: Axes, scene: Scenes, physics: Physics | None = None) -> Non
     axes.quiver(x, y, east / length, north / length, color="#47698c", scale=36, pivot="middle")
     size = physics.map_size
     axes.plot([0, size, size, 0, 0], [0, 0, size, size, 0], color="grey", linewidth=0.6)
-    for centre_x, centre_y, radius in scene[0].to_list()[0]["obstacles"]:
-        axes.add_patch(Circle((centre_x, centre_y), radius, color="#c2389b", zorder=2))
+    for centre_x, centre_y, radius in scene.obstacles[0].tolist():
+        if radius:
+            axes.add_patch(Circle((centre_x, centre_y), radius, color="#c2389b", zorder=2))
     for point, marker, area in ((scene.start[0], "o", 80), (scene.goal[0], "*", 260)):
         axes.scatter(
             point[:1].cpu(),

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import json
+import math
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from torchrl_rqiqn.envs.usv.currents import Field
+from torchrl_rqiqn.envs.usv.field_table import FieldTable, fields_of
 from torchrl_rqiqn.envs.usv.settings import MAX_BEAM_TESTS, MAX_BOATS, MAX_OBJECTS
 
 MAX_MAGNITUDE = 1e5
@@ -30,6 +33,9 @@ class Scenes:
         vortices: ``[S, V, 3]``: x, y and circulation, positive counter-clockwise.
         obstacles: ``[S, O, 3]``: x, y and radius. Rows of either whose third number is 0 are
             padding, so counts may differ between scenes.
+        grid: ``[S, 5]``, if any scene has a current: the index of its field's first node, its
+            columns and rows, and the metres between those. Node 0 is still water.
+        nodes: ``[N, 2]``: east and north in m/s, for all the different fields, row by row.
     """
 
     start: Tensor
@@ -38,28 +44,38 @@ class Scenes:
     speed: Tensor
     vortices: Tensor
     obstacles: Tensor
+    grid: Tensor | None = None
+    nodes: Tensor | None = None
+
+    @property
+    def sizes(self) -> tuple[int, int]:
+        """The rows of vortices, and of obstacles."""
+        return self.vortices.shape[1], self.obstacles.shape[1]
 
     def __len__(self) -> int:
         return len(self.start)
 
     def __getitem__(self, index: int | slice | Tensor | list[int]) -> Scenes:
         rows = [index] if isinstance(index, int) else index
-        return Scenes(*(getattr(self, name)[rows] for name in _NAMES))
+        grid = None if self.grid is None else self.grid[rows]
+        return Scenes(*(getattr(self, name)[rows] for name in _NAMES), grid=grid, nodes=self.nodes)  # type: ignore[misc]
 
     @classmethod
     def cat(cls, parts: Sequence[Scenes]) -> Scenes:
         """Joins batches of the same padded sizes."""
+        if any(part.grid is not None for part in parts):
+            return cls.from_list([record for part in parts for record in part._records()])
         return cls(*(torch.cat([getattr(part, name) for part in parts]) for name in _NAMES))
 
     @classmethod
-    def from_list(cls, records: Any) -> Scenes:
-        """Checks and packs a list of scenes as a scene file has them."""
+    def from_list(cls, records: Any, folder: str | PathLike[str] = ".") -> Scenes:
+        """Checks and packs scenes as a scene file has them. Its NetCDF files lie in ``folder``."""
         if not isinstance(records, list) or not 0 < len(records) <= MAX_BOATS:
             raise ValueError(f"expected a list of 1 to {MAX_BOATS:,} scenes")
-        scenes = []
+        scenes, fields = [], FieldTable(Path(folder))
         for number, record in enumerate(records, start=1):
             try:
-                scenes.append(_checked(record))
+                scenes.append(_with_land(_checked(record), fields.add(record.get("current"))))
             except ValueError as error:
                 raise ValueError(f"scene {number}: {error}") from None
         columns = {name: [scene[name] for scene in scenes] for name in _NAMES}
@@ -68,15 +84,27 @@ class Scenes:
             if 8 * width * len(scenes) > MAX_BEAM_TESTS:
                 raise ValueError(f"{len(scenes):,} scenes of up to {width} {name} are too many")
             columns[name] = [rows + [ABSENT] * (width - len(rows)) for rows in columns[name]]
-        return cls(*(torch.tensor(columns[name], dtype=torch.float64) for name in _NAMES))
+        parts = (torch.tensor(columns[name], dtype=torch.float64) for name in _NAMES)
+        return cls(*parts, *fields.tensors())
 
     def to_list(self) -> list[dict[str, Any]]:
         """The scenes as a scene file has them, without padding."""
+        records, firsts = self._records(), dict[Field, int]()
+        for number, record in enumerate(records, start=1):
+            if (field := record.get("current")) is not None:
+                first = firsts.setdefault(field, number)
+                record["current"] = field.to_record() if first == number else {"same_as": first}
+        return records
+
+    def _records(self) -> list[dict[str, Any]]:
         columns = [getattr(self, name).tolist() for name in _NAMES]
         records = [dict(zip(_NAMES, values, strict=True)) for values in zip(*columns, strict=True)]
         for record in records:
             for name in ("vortices", "obstacles"):
                 record[name] = [row for row in record[name] if row[2] != 0]
+        if self.grid is not None and self.nodes is not None:
+            for record, field in zip(records, fields_of(self.grid, self.nodes), strict=True):
+                record |= {} if field is None else {"current": field}
         return records
 
     @classmethod
@@ -88,7 +116,8 @@ class Scenes:
         try:
             if file.stat().st_size > MAX_FILE_BYTES:
                 raise ValueError(f"larger than the limit of {MAX_FILE_BYTES >> 20} MiB")
-            return cls.from_list(json.loads(file.read_bytes(), object_pairs_hook=_fold_keys))
+            records = json.loads(file.read_bytes(), object_pairs_hook=_fold_keys)
+            return cls.from_list(records, file.parent)
         except (ValueError, RecursionError) as error:
             kind = "not valid JSON: " if isinstance(error, json.JSONDecodeError) else ""
             raise ValueError(f"scene file {file}: {kind}{error}") from None
@@ -99,7 +128,7 @@ class Scenes:
         Path(path).write_text(f"[\n{lines}\n]\n", encoding="utf-8")
 
 
-_NAMES = tuple(field.name for field in fields(Scenes))
+_NAMES = ("start", "goal", "heading", "speed", "vortices", "obstacles")
 
 
 def _fold_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -115,8 +144,8 @@ def _fold_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 def _checked(record: Any) -> dict[str, Any]:
     if not isinstance(record, dict):
         raise ValueError(f"expected an object with the keys {', '.join(_NAMES)}")
-    if unknown := sorted(record.keys() - _NAMES):
-        raise ValueError(f"unknown key {unknown[0]!r}; the keys are {', '.join(_NAMES)}")
+    if unknown := sorted(record.keys() - {*_NAMES, "current"}):
+        raise ValueError(f"unknown key {unknown[0]!r}; the keys are {', '.join(_NAMES)}, current")
     if missing := [name for name in _NAMES if name not in record]:
         raise ValueError(f"{missing[0]!r} is missing")
     for name in ("start", "goal"):
@@ -133,6 +162,15 @@ def _checked(record: Any) -> dict[str, Any]:
     if any(radius <= 0 for *_, radius in record["obstacles"]):
         raise ValueError("an obstacle's radius must be above 0")
     return record
+
+
+def _with_land(scene: dict[str, Any], land: list[list[float]]) -> dict[str, Any]:
+    for name in ("start", "goal"):
+        if any(math.dist(scene[name], centre) <= radius for *centre, radius in land):
+            raise ValueError(f"its {name} lies on land")
+    if len(obstacles := scene["obstacles"] + land) > MAX_OBJECTS:
+        raise ValueError(f"with its land, it has over {MAX_OBJECTS} obstacles")
+    return scene | {"obstacles": obstacles}
 
 
 def _check_row(row: Any, length: int, name: str) -> None:

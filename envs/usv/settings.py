@@ -21,7 +21,7 @@ class Physics:
     turn_rate: float = math.pi / 6
     drag: float = 0.2
     max_speed: float = 2.0
-    current: float = 1.0  # multiplies every vortex's circulation
+    current: float = 1.0  # multiplies every vortex's circulation, and any other current
     core_radius: float = 0.5
     boat_radius: float = 0.8
     goal_radius: float = 2.0

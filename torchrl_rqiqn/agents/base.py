@@ -110,7 +110,7 @@ class Agent:
         """Work between rounds of updates, which is never compiled."""
 
     def measure_on(self, loss: LossModule, unseen: Any) -> dict[str, float]:
-        """Learns from transitions ``[B]`` that no update has seen. Returns figures to log."""
+        """Learns from steps ``[B]`` or ``[1, T]`` that no update has seen; returns figures."""
         return {}
 
     @property
@@ -363,10 +363,12 @@ class QuantileAgent(DistributionalAgent):
 
     @property
     def measures(self) -> bool:
-        return self.radius.measured
+        return self.radius.measured or bool(self.conservative)
 
     def measure_on(self, loss: LossModule, unseen: Any) -> dict[str, float]:
-        return {"below_0.05": rq.MeasuredRadius(loss).step(unseen)}
+        if getattr(getattr(loss, "value_network", None), "prior", None) is not None:
+            loss.temper_prior(unseen)
+        return {"below_0.05": rq.MeasuredRadius(loss).step(unseen)} if self.radius.measured else {}
 
     def settled(self, loss: LossModule) -> dict[str, Tensor]:
         return {"radius": loss.radius} if self.radius.measured else {}

@@ -33,7 +33,7 @@ from torchrl_rqiqn.reports.tables import (
     results_table,
     shift_tables,
 )
-from torchrl_rqiqn.runs.folder import RunFolder
+from torchrl_rqiqn.runs.folder import INPUTS, RunFolder
 
 
 def train(config: TrainConfig) -> None:
@@ -77,8 +77,9 @@ def _print_run(work: Callable[[], dict[str, Any]]) -> None:
 
 def evaluate(config: EvaluateConfig) -> None:
     output, video = _output(config.output, ".json"), _output(config.video, ".gif")
-    if output and config.scenes and output == Path(config.scenes).expanduser().resolve():
-        raise FileExistsError(f"{output} is the scene file: choose another output")
+    for scenes in filter(None, (config.scenes, config.env.get("scenes"))):
+        if output == Path(scenes).expanduser().resolve():
+            raise FileExistsError(f"{output} is the scene file: choose another output")
     from torchrl_rqiqn.evaluation.metrics import evaluate_actor
     from torchrl_rqiqn.reports import pictures
     from torchrl_rqiqn.runs.loading import isolated, pretrained_boat
@@ -254,10 +255,7 @@ def _output(name: str | None, suffix: str) -> Path | None:
     if path.is_dir() or path.suffix.lower() != suffix:
         raise ValueError(f"{name} must be a file name that ends in {suffix}")
     run = RunFolder(path.parent)
-    if (
-        path.name.lower() in (run.summary_file.name, run.scenes_file.name)
-        and run.config_file.exists()
-    ):
+    if path.name.lower() in (run.summary_file.name, *INPUTS.values()) and run.config_file.exists():
         raise FileExistsError(f"{name} belongs to the run: choose another name")
     if not (existing := next(folder for folder in path.parents if folder.exists())).is_dir():
         raise NotADirectoryError(f"cannot write {name}: {existing} is not a folder")

@@ -92,7 +92,7 @@ def _usage() -> str:
 
 def _word(word: str, command: str, sweep: bool) -> str:
     if command in ("evaluate", "calibrate", "record") and word.lstrip("+").startswith("env."):
-        return f"++{word.lstrip('+')}"  # the run's own task, which Hydra has not seen, has the keys
+        word = f"++{word.lstrip('+')}"  # the run's task, which Hydra has not seen, has the keys
     return hydra_word(word, sweep)
 
 

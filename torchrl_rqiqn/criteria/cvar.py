@@ -20,8 +20,6 @@ if TYPE_CHECKING:
     from torchrl_rqiqn.deploy import Interface
     from torchrl_rqiqn.tasks import Task
 
-_SEARCH_FRAMES = 2
-"""A search for the first target plays up to this many times the run's frames."""
 _FEWEST_TRIES, _MOST_TRIES, _MOST_EPISODES = 4, 12, 8000
 
 
@@ -30,6 +28,7 @@ class Settings(mean.Settings):
     name: str = "cvar"
     level: float = 0.1
     mean_weight: float = 0.001
+    discount: float | None = None  # of the return that the target counts; null: agent.gamma
     head: list[int] = field(default_factory=lambda: [96])  # widths of the shortfall's own layers
     layer_norm: bool = True  # in those
 
@@ -37,6 +36,7 @@ class Settings(mean.Settings):
         if not 0.001 <= self.level < 1:
             raise ValueError(f"objective.level must be from 0.001 to below 1, not {self.level}")
         at_least(0, **{"objective.mean_weight": self.mean_weight})
+        within(1e-6, 1, **{"objective.discount": self.discount})
         for width in self.head:
             within(1, MAX_WIDTH, **{"a width in objective.head": width})
 
@@ -47,7 +47,7 @@ class Settings(mean.Settings):
             raise ValueError("objective=cvar has its own caution: it takes no risk but mean")
 
     def _sizes(self, task: Task) -> tuple[float, float]:
-        return task.config.network.scale or 1.0, task.return_discount
+        return task.config.network.scale or 1.0, self.discount or task.config.agent.gamma
 
     def _actor(self, task: Task, evaluation: bool) -> Any:
         if task.learning_reward() is not None:
@@ -115,7 +115,7 @@ class Settings(mean.Settings):
         actor.update_estimate(task.first_states)
         episodes, played = self.validation_episodes(task.config, self.level), {}
         length = mean_length(task, actor, Split.VALIDATION, min(task.config.env.num_envs, 64))
-        affordable = int(_SEARCH_FRAMES * task.config.total_frames / length)
+        affordable = int(task.config.total_frames / length)  # as many frames as training has
         episodes = max(episodes, min(affordable // _MOST_TRIES, _MOST_EPISODES))
         tries = min(max(affordable // episodes, _FEWEST_TRIES), _MOST_TRIES)
 

@@ -7,6 +7,7 @@ spaces otherwise than :class:`GymBatch`, on which the policy must then act.
 import shutil
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -147,15 +148,32 @@ def write_dataset(
             infos={"action_mask": whole("action_mask").numpy()} if "action_mask" in steps else {},
         )
 
+    spaces: dict[str, Any] = {
+        "observation_space": env.observation_space,
+        "action_space": env.action_space,
+    }
     try:
         with warnings.catch_warnings(action="ignore"):  # that it has no author
             dataset = minari.create_dataset_from_buffers(
-                name, [], env, description=description, jpeg_encoding=False
+                name, [], **spaces, description=description, jpeg_encoding=False
             )
-        dataset.storage.update_metadata({OUR_METADATA: settings})
+        dataset.storage.update_metadata({OUR_METADATA: settings, **_spec_of(env)})
         for episodes in batches:
             dataset.update_dataset_from_buffer(list(map(buffer, episodes)))
     except BaseException:
         shutil.rmtree(folder, ignore_errors=True)
         raise
     return minari.load_dataset(name)
+
+
+def _spec_of(env: gymnasium.Env) -> dict[str, str]:
+    """Minari's entry for an environment's spec. Its own code fails on one registered as a class."""
+    if (spec := env.spec) is None:
+        return {}
+    if callable(spec.entry_point):
+        kind = type(env.unwrapped)
+        spec = replace(spec, entry_point=f"{kind.__module__}:{kind.__qualname__}")
+    try:
+        return {"env_spec": spec.to_json()}
+    except (TypeError, ValueError):  # an argument is an object
+        return {}

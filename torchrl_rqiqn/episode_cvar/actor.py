@@ -19,6 +19,8 @@ from .rule import ShortfallRule
 from .targets import FINE, NEUTRAL, expected_shortfall, targets_around
 
 _STEPS = (1, 0.5, 1.5, 0.25)
+_NEUTRAL_EPISODES = 0.3
+"""Of training's. An agent that only ever aims at a low target never finds the better outcomes."""
 
 
 @dataclass(frozen=True)
@@ -81,7 +83,7 @@ class TargetActor(QuantileModule):
         first = self.first_target.expand(*tensordict.batch_size, 1)
         if self.training and exploration_type() == ExplorationType.RANDOM:
             centre = torch.where(torch.rand_like(first) < 0.5, first, self.estimate)
-            first = targets_around(centre, self.scale)
+            first = targets_around(centre, self.scale, _NEUTRAL_EPISODES)
         if (target := tensordict.get("target", None)) is None:
             tensordict.set("target", first.clone())
         elif (starts := tensordict.get("first_step", None)) is not None:

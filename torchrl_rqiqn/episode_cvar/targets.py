@@ -21,9 +21,9 @@ def next_target(target: Tensor, reward: Tensor, discount: float, scale: float) -
     return torch.where(target < limit, ((target - reward) / discount).clamp(-limit, limit), limit)
 
 
-def targets_around(centre: Tensor, scale: float) -> Tensor:
+def targets_around(centre: Tensor, scale: float, neutral_share: float = 0.1) -> Tensor:
     """Random targets, from 1 / 128 of a scale to eight away, mostly near; and some neutral."""
     size, side, neutral = torch.rand(3, *centre.shape, device=centre.device)
     near = centre + scale * 2 ** (10 * size**1.5 - 7) * (side - 0.5).sign()
     limit = NEUTRAL * scale
-    return near.clamp(-limit, limit).masked_fill(neutral < 0.1, limit)
+    return near.clamp(-limit, limit).masked_fill(neutral < neutral_share, limit)

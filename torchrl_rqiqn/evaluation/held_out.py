@@ -5,51 +5,46 @@ from typing import Any
 
 import torch
 from tensordict import TensorDictBase
-from torch import Tensor
 
 from torchrl_rqiqn.data.episodes import returns_to_go
-from torchrl_rqiqn.data.n_step import MAX_STEPS, n_step_transitions
-from torchrl_rqiqn.envs.actions import ActionCodec, BoxCodec
+from torchrl_rqiqn.functional.returns import off_policy_returns
 from torchrl_rqiqn.functional.tail import conditional_value_at_risk, value_at_risk
 from torchrl_rqiqn.modules import GridFractions, QuantileModule
 
 from .calibration import COVERAGE_TAU, PredictingPolicy, coverage_by_fraction
 
-_TAU = GridFractions(100).grid(torch.empty(0))
-_SAME_ACTION = 0.05
-"""Of a continuous action's range."""
+_TAU = GridFractions(40).grid(torch.empty(0))
 _ROWS = 512
 
 
 @torch.no_grad()
 def held_out_figures(
-    actor: QuantileModule, codec: ActionCodec, episodes: Iterable[TensorDictBase], gamma: float
+    actor: QuantileModule, episodes: Iterable[TensorDictBase], gamma: float
 ) -> dict[str, Any]:
     """The coverage of the episodes' ``[T]`` returns, and the tail predicted at their starts.
 
-    A logged return is the policy's own only while the log does what the policy would. From the
-    first other action on, it is completed by the prediction, which is a weaker test.
+    The log's actions are not the policy's, so its returns are corrected by the policy's own
+    estimates. They cannot show what happens in states that only the policy would reach.
     """
-    below, followed, count, starts, logged = torch.zeros(len(COVERAGE_TAU)), 0, 0, [], []
+    below, count, starts, logged = torch.zeros(len(COVERAGE_TAU)), 0, [], []
+    policy = PredictingPolicy(actor, _TAU)
     for steps in episodes:
-        acted = _predicted(actor, steps)
-        steps = steps.copy().set("departs", _differ(codec, acted["action"], steps["action"]))
-        last = _predicted(actor, steps["next"][-1:])["predicted"]
-        steps.set(("next", "predicted"), torch.cat([acted["predicted"][1:], last]))
-        windows = n_step_transitions(steps, min(MAX_STEPS, len(steps)), gamma, cut_key="departs")
-        for part in windows.split(_ROWS):
-            after = part["next"]
-            later = part["gamma"].unsqueeze(-1) * after["predicted"]
-            targets = after["reward"] + later.masked_fill(after["terminated"], 0)
-            predicted = actor.taken(actor.quantiles(part, COVERAGE_TAU), part["action"])
-            below += (targets.unsqueeze(-1) < predicted.unsqueeze(-2)).float().mean(1).sum(0)
-        followed, count = followed + int(windows["steps_to_next_obs"].sum()), count + len(steps)
-        starts.append(acted["predicted"][0])
-        logged.append(returns_to_go(steps["next", "reward"].T, gamma)[0, 0])
+        taken, later = [], []
+        for part in steps.split(_ROWS):
+            quantiles = actor.quantiles(part, torch.cat([COVERAGE_TAU, _TAU]))
+            taken.append(actor.taken(quantiles, part["action"]))
+            later.append(policy(part["next"].copy())["predicted"])
+        predicted, grid = torch.cat(taken).split([len(COVERAGE_TAU), len(_TAU)], -1)
+        after = steps["next"]
+        targets = after["reward"] + gamma * torch.cat(later).masked_fill(after["terminated"], 0)
+        returns = off_policy_returns(grid.mean(-1, keepdim=True), targets, after["done"], gamma)
+        below += (returns.unsqueeze(-1) < predicted.unsqueeze(-2)).float().mean(1).sum(0)
+        count += len(steps)
+        starts.append(policy(steps[:1].copy())["predicted"][0])
+        logged.append(returns_to_go(after["reward"].T, gamma)[0, 0])
     predicted, coverage = torch.cat(starts).double(), below / count
     return {
         "held_out_steps": count,
-        "held_out_steps_followed": followed / count,
         "held_out_below_0.05": float(coverage[0]),
         "held_out_calibration_error": float((coverage - COVERAGE_TAU).abs().mean()),
         "held_out_coverage": coverage_by_fraction(coverage),
@@ -58,13 +53,3 @@ def held_out_figures(
         "predicted_var_0.05": value_at_risk(predicted, 0.05),
         "predicted_cvar_0.05": conditional_value_at_risk(predicted, 0.05),
     }
-
-
-def _predicted(actor: QuantileModule, states: TensorDictBase) -> TensorDictBase:
-    policy = PredictingPolicy(actor, _TAU)
-    return torch.cat([policy(x.copy()).select("action", "predicted") for x in states.split(_ROWS)])
-
-
-def _differ(codec: ActionCodec, own: Tensor, logged: Tensor) -> Tensor:
-    margin = _SAME_ACTION * (codec.high - codec.low) if isinstance(codec, BoxCodec) else 0
-    return ((own - logged).abs() > margin).reshape(len(own), -1).any(-1)

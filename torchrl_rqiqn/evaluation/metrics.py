@@ -50,7 +50,7 @@ def evaluate_actor(task: Task, actor: TensorDictModuleBase) -> dict[str, Any]:
     """
     results = _played_figures(task, actor) if task.has_simulator else {}
     if (stored := task.stored_episodes(Split.TEST)) is not None:
-        results |= held_out_figures(actor, task.actions, stored, task.config.agent.gamma)
+        results |= held_out_figures(actor, stored, task.config.agent.gamma)
     return results
 
 

@@ -1,4 +1,4 @@
-"""Distributional lambda-returns, and advantages under a risk measure."""
+"""Distributional lambda-returns, off-policy returns, and advantages under a risk measure."""
 
 import torch
 from torch import Tensor
@@ -25,6 +25,35 @@ def lambda_returns(one_step: Tensor, reward: Tensor, discount: Tensor, follows: 
         longer = reward[step] + discount[step] * returns[-1]
         returns.append(torch.where(follows[step], longer, one_step[step]))
     return torch.stack(returns[::-1])
+
+
+def off_policy_returns(
+    values: Tensor, targets: Tensor, ends: Tensor, gamma: Tensor | float
+) -> Tensor:
+    """Samples ``[..., T, M]`` of a policy's whole returns, from steps that another policy took.
+
+    They are the logged returns, less the estimated advantage of each later logged action
+    (Harutyunyan et al., 2016, with lambda 1). Where a log is cut off, its last targets go on.
+
+    Args:
+        values: ``[..., T, 1]``, the policy's mean return after each logged action.
+        targets: ``[..., T, M]``, samples of the one-step targets.
+        ends: ``[..., T, 1]``, where an episode ends. The last step counts as an end.
+
+    Example:
+        >>> values, targets = torch.tensor([[1.0], [4.0]]), torch.tensor([[2.0, 4], [0, 2]])
+        >>> off_policy_returns(values, targets, torch.tensor([[False], [False]]), 0.5)
+        tensor([[1., 2.],
+                [0., 2.]])
+    """
+    ends = ends.clone()
+    ends[..., -1, :] = True
+    errors = torch.where(ends, targets, targets.mean(-1, keepdim=True)) - values
+    discounts, reach = ~ends * gamma, 1
+    while reach < ends.shape[-2]:  # each pass doubles the steps that a sum takes in
+        errors = errors + discounts * errors.roll(-reach, -2)
+        discounts, reach = discounts * discounts.roll(-reach, -2), 2 * reach
+    return values + errors
 
 
 def risk_utility(returns: Tensor, edges: Tensor, quantiles: Tensor) -> Tensor:

@@ -179,8 +179,7 @@ class QuantileActor(QuantileModule):
     def best(self, tensordict: TensorDictBase, values: Tensor) -> Tensor:
         """The index ``[...]``, or ``[..., parts]``, of the allowed action with the best value."""
         if self.prior is not None:
-            with evaluation_mode(mode_dependent(self.prior)):
-                values = values + self.prior.weight * self.prior(tensordict)
+            values = values + self.prior(tensordict)
         return self.codec.best(values, self.mask(tensordict))
 
     def pick(self, quantiles: Tensor, index: Tensor) -> Tensor:

@@ -1,10 +1,13 @@
 """What keeps a policy near the actions of stored data."""
 
+import torch
 from tensordict import TensorDictBase
 from tensordict.nn import TensorDictModuleBase
 from torch import Tensor, nn
 
 from torchrl_rqiqn._checks import positive
+
+from .modes import evaluation_mode, mode_dependent
 
 
 class BehaviourPrior(nn.Module):
@@ -17,13 +20,27 @@ class BehaviourPrior(nn.Module):
     Args:
         network: its one output is logits ``[..., actions]``, as a ``ValueHead`` gives.
         weight: the return that an action must promise to be worth being e times rarer.
+
+    Attributes:
+        trust: from 0 to 1, multiplies the logits. ``RQIQNLoss.temper_prior`` lowers it where they
+            have only memorised the data.
     """
+
+    weight: Tensor
+    trust: Tensor
 
     def __init__(self, network: TensorDictModuleBase, weight: float) -> None:
         positive(weight=weight)
         super().__init__()
-        self.network, self.weight = network, weight
+        self.network, self._paused = network, mode_dependent(network)
+        self.register_buffer("weight", torch.tensor(float(weight)), persistent=False)
+        self.register_buffer("trust", torch.ones(()))
+
+    def logits(self, tensordict: TensorDictBase) -> Tensor:
+        """``[..., actions]``, to learn from."""
+        return self.network(tensordict.copy()).get(self.network.out_keys[0])
 
     def forward(self, tensordict: TensorDictBase) -> Tensor:
-        """The logits ``[..., actions]``."""
-        return self.network(tensordict.copy()).get(self.network.out_keys[0])
+        """What to add to the values ``[..., actions]``."""
+        with evaluation_mode(self._paused):
+            return self.weight * self.trust * self.logits(tensordict)

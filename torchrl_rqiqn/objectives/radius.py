@@ -4,19 +4,26 @@ from typing import Any
 
 import torch
 from tensordict import TensorDictBase
+from torch import Tensor
 
 from torchrl_rqiqn._checks import positive, within
+from torchrl_rqiqn.functional.returns import off_policy_returns
 from torchrl_rqiqn.modules import StratifiedFractions
 
-_TARGETS = StratifiedFractions(16)
+from .bellman import per_state
+
+_TARGETS = StratifiedFractions(8)
 
 
 class MeasuredRadius:
-    """Moves a loss's radius until ``fraction`` of held-out targets lie below that quantile.
+    """Moves a loss's radius until ``fraction`` of held-out returns lie below that quantile.
 
     A network that has memorised its data gives tails that are too thin for any other. Call
     :meth:`step` about a hundred times or more in a run. The only state is ``loss.radius``, which
     is saved with the loss.
+
+    Give it runs of consecutive steps ``[B, T]`` where you can. Transitions ``[B]`` show only a
+    step's error, and on a long task that says little about the whole return.
 
     Args:
         loss: an :class:`RQIQNLoss` or :class:`QuantileSACLoss` whose radius is a number.
@@ -33,7 +40,7 @@ class MeasuredRadius:
         (True, True)
     """
 
-    def __init__(self, loss: Any, fraction: float = 0.05, gain: float = 2.0) -> None:
+    def __init__(self, loss: Any, fraction: float = 0.05, gain: float = 1.0) -> None:
         within(0.001, 0.4, fraction=fraction)
         positive(gain=gain)
         self.loss, self.fraction, self.gain = getattr(loss, "critic_loss", loss), fraction, gain
@@ -43,16 +50,27 @@ class MeasuredRadius:
                 "loss radius=0, without narrow or value_scaled"
             )
 
-    def measure(self, held_out: TensorDictBase) -> tuple[float, float]:
-        """The share of targets below the quantile, and the mean's absolute error."""
+    def step(self, held_out: TensorDictBase) -> float:
+        """Moves the radius, and returns the share of returns that it found below the quantile."""
         like = self.loss.value_network.like(held_out)
         tau = torch.cat([like.new_full((1,), self.fraction), _TARGETS.grid(like)])
-        quantiles, targets = self.loss.quantiles_and_targets(held_out, tau, _TARGETS)
-        error = quantiles[..., 1:].mean(-1) - targets.mean(-1)
-        return float((targets < quantiles[..., :1]).float().mean()), float(error.abs().mean())
+        quantiles, returns = self.loss.quantiles_and_targets(held_out, tau, _TARGETS)
+        values, steps = quantiles[..., 1:].mean(-1, keepdim=True), 1.0
+        if held_out.ndim > 1:
+            returns, steps = self._followed(held_out, values, returns)
+        share = (returns < quantiles[..., :1]).float().mean()
+        error = (values - returns.mean(-1, keepdim=True)).abs().mean()
+        # The correction is added again at each bootstrap, so each step takes its part of it.
+        self.loss.radius.add_(self.gain * error / steps * (share - self.fraction)).clamp_min_(0)
+        return float(share)
 
-    def step(self, held_out: TensorDictBase) -> float:
-        """Moves the radius by a batch of transitions, and returns the share that it found."""
-        share, error = self.measure(held_out)
-        self.loss.radius.add_(self.gain * error * (share - self.fraction)).clamp_min_(0)
-        return share
+    def _followed(
+        self, batch: TensorDictBase, values: Tensor, targets: Tensor
+    ) -> tuple[Tensor, float]:
+        """Whole returns in place of the targets, and their mean discounted length."""
+        keys, gamma = self.loss.tensor_keys, self.loss.value_estimator.gamma
+        if keys.steps_to_next_obs in batch or values.ndim != batch.ndim + 1:
+            raise ValueError("give n-step transitions, or those of several agents, as a flat batch")
+        ends, ones = per_state(batch["next", keys.done], batch, values), torch.ones_like(values)
+        lengths = off_policy_returns(0 * ones, ones, ends, gamma)
+        return off_policy_returns(values, targets, ends, gamma), float(lengths.mean())

@@ -26,6 +26,7 @@ from torchrl_rqiqn.functional.correction import check_order
 from torchrl_rqiqn.modules import FractionSampler, QuantileActor, QuantileModule
 from torchrl_rqiqn.modules.actor import HOW_TO_BUILD
 from torchrl_rqiqn.modules.fractions import as_sampler
+from torchrl_rqiqn.modules.modes import evaluation_mode
 
 from .base import DistributionalLoss
 from .bellman import per_state
@@ -222,7 +223,7 @@ class RQIQNLoss(DistributionalLoss):
         if self.conservative:
             losses = losses + self.conservative * self._penalty(quantiles.mean(-2), state)
         if getattr(network, "prior", None) is not None:
-            losses = losses + self._penalty(network.prior(state), state)
+            losses = losses + self._penalty(network.prior.logits(state), state)
         terms = {
             name: self._reduce(tensordict, x) for name, x in {"loss": losses, **others}.items()
         }
@@ -242,6 +243,16 @@ class RQIQNLoss(DistributionalLoss):
         parts = mask_values(values, actor.mask(state)).split(actor.codec.sizes, -1)
         index = actor.codec.decode(state[actor.action_key], batch).view(*batch, -1).unbind(-1)
         return torch.stack(list(map(conservative_penalty, parts, index))).mean(0)
+
+    @torch.no_grad()
+    def temper_prior(self, held_out: TensorDictBase) -> None:
+        """Moves the trust in the actor's prior towards what best predicts held-out actions."""
+        prior, state = self.value_network.prior, self._prepared(held_out)[0]
+        with evaluation_mode(prior.modules()):
+            logits = prior.logits(state)
+        trusts = torch.linspace(0, 1, 11).square().to(logits)
+        losses = torch.stack([self._penalty(trust * logits, state).mean() for trust in trusts])
+        prior.trust.lerp_(trusts[losses.argmin()], 0.2)
 
     @torch.no_grad()
     def quantiles_and_targets(

@@ -101,8 +101,8 @@ def _result(folder: RunFolder, summary: dict[str, Any]) -> Result:
     config = folder.read_config()
     settings = {k: v for k, v in flatten(asdict(config)).items() if k not in _NO_BEARING}
     settings |= dict.fromkeys(config.measured, "measured")
-    if config.evaluation.scenes is not None:
-        settings["evaluation.scenes"] = sha256(folder.scenes_file.read_bytes()).hexdigest()[:8]
+    for key, file in folder.inputs(config).items():
+        settings[key] = sha256(file.read_bytes()).hexdigest()[:8]
     if "env.game" in settings:
         settings["env.game"] = game_key(settings["env.game"])
     score, task = config.env.score, config.env.label

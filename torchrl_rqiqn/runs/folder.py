@@ -24,10 +24,13 @@ from torchrl_rqiqn._files import (
     write_atomically,
 )
 from torchrl_rqiqn._imports import never_import_from
-from torchrl_rqiqn.configs.parsing import parse
+from torchrl_rqiqn.configs.parsing import flatten, parse
 from torchrl_rqiqn.configs.schema import TrainConfig
 
 from .formats import FORMAT_VERSION, migrated_config, migrated_state
+
+INPUTS = {"evaluation.scenes": "scenes.json", "env.scenes": "training_scenes.json"}
+"""The files that a config may name, and the names of the run's own copies."""
 
 
 class RunFolder:
@@ -36,7 +39,7 @@ class RunFolder:
     def __init__(self, path: str | PathLike[str]) -> None:
         self.path = Path(path).expanduser()
         self.config_file, self.summary_file = self.path / "config.yaml", self.path / "summary.json"
-        self.scenes_file, self.checkpoints = self.path / "scenes.json", self.path / "checkpoints"
+        self.checkpoints = self.path / "checkpoints"
         self.figures, self.events = self.path / "figures", self.path / "tensorboard"
         self.earlier, self._lock_file = self.path / "earlier", self.path / ".lock"
 
@@ -63,10 +66,16 @@ class RunFolder:
         finally:
             lock.release()
 
+    def inputs(self, config: TrainConfig) -> dict[str, Path]:
+        """The run's copies of the files that ``config`` names, by key."""
+        given = flatten(asdict(config))
+        return {key: self.path / name for key, name in INPUTS.items() if given.get(key)}
+
     def write_config(self, config: TrainConfig) -> None:
         values = {"format_version": FORMAT_VERSION, **asdict(replace(config, run_dir=None))}
-        if config.evaluation.scenes is not None:
-            values["evaluation"]["scenes"] = self.scenes_file.name
+        for key, file in self.inputs(config).items():
+            section, name = key.split(".")
+            values[section][name] = file.name
         with write_atomically(self.config_file) as file:
             yaml.safe_dump(values, file, sort_keys=False, encoding="utf-8", allow_unicode=True)
 
@@ -81,8 +90,10 @@ class RunFolder:
         check_version(values, FORMAT_VERSION, self.config_file)
         never_import_from(self.path)
         values = migrated_config(values, values.pop("format_version"))
-        if isinstance(values.get("evaluation"), dict) and values["evaluation"].get("scenes"):
-            values["evaluation"]["scenes"] = str(self.scenes_file)
+        for key, file in INPUTS.items():
+            section, name = key.split(".")
+            if isinstance(values.get(section), dict) and values[section].get(name):
+                values[section][name] = str(self.path / file)
         return parse(TrainConfig, {**values, "run_dir": str(self.path)}, changes)
 
     def write_summary(self, summary: dict[str, Any]) -> None:

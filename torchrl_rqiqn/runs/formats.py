@@ -4,15 +4,17 @@ import math
 import re
 from typing import Any
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 
 
 def migrated_config(values: dict[str, Any], version: int) -> dict[str, Any]:
     """Where a new key's default is not what an earlier format did, the old value is set."""
-    objective = values.get("objective")
-    if version == 2 and isinstance(objective, dict) and objective.get("name") == "cvar":
-        objective |= {"head": [64], "layer_norm": False}
-    env, agent, network = (values.get(key) for key in ("env", "agent", "network"))
+    objective, env, agent, network = map(values.get, ("objective", "env", "agent", "network"))
+    if isinstance(objective, dict) and objective.get("name") == "cvar" and isinstance(env, dict):
+        if version == 2:
+            objective |= {"head": [64], "layer_norm": False}
+        if version < 4:
+            objective["discount"] = 0.99 if env.get("family") == "usv" else 1.0
     if version > 1 or not (isinstance(env, dict) and isinstance(agent, dict)):
         return values
     values["objective"] = {"name": "mean"}

@@ -61,7 +61,7 @@ def train(
             run.start_from(RunFolder(config.init_from))
         with run, folder.locked():
             folder.check_unused()
-            task.save_inputs(folder.scenes_file)
+            task.save_inputs(folder.inputs(config))
             if config.init_from is not None:
                 run.save()  # so that resuming never needs the other run
             folder.write_config(task.config)

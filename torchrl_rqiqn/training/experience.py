@@ -92,7 +92,7 @@ class StoredExperience:
         return min(self.config.schedule.collect, self.config.total_frames - frames)
 
     def figures(self) -> dict[str, float]:
-        steps = self.learner.unseen
+        steps = self.learner.unseen[0]
         return self.learner.diagnostics(steps[:: -(-len(steps) // _LOGGED_STEPS)])
 
     def state_dict(self) -> dict[str, Any]:

@@ -16,7 +16,6 @@ from torchrl.objectives import HardUpdate, SoftUpdate
 from torchrl_rqiqn._compiled import Compiled
 from torchrl_rqiqn.configs.schema import TrainConfig
 from torchrl_rqiqn.data import NStep, PrioritySampler
-from torchrl_rqiqn.data.n_step import n_step_transitions
 from torchrl_rqiqn.data.sequences import Sequences, SequenceSampler
 from torchrl_rqiqn.functional import linear_decay
 from torchrl_rqiqn.tasks import Task
@@ -26,7 +25,7 @@ from .setup import replay_capacity
 
 _FINAL_RATE = 0.01
 _BYTES_PER_SAMPLE_CALL = 2**22
-_UPDATES_BETWEEN_MEASUREMENTS, _MEASURED_STEPS = 25, 512
+_UPDATES_BETWEEN_MEASUREMENTS, _MEASURED_STEPS = 25, 1024
 
 
 class Learner:
@@ -94,8 +93,7 @@ class Learner:
 
     def hold_out(self, batch: TensorDictBase) -> None:
         """Takes whole episodes ``[1, T]`` as the ones to measure on."""
-        agent = self.config.agent
-        self.unseen = n_step_transitions(self._as_learned(batch), agent.n_step, agent.gamma)[0]
+        self.unseen = self._as_learned(batch)
 
     def _as_learned(self, batch: TensorDictBase) -> TensorDictBase:
         batch = batch.select(*self._stored_keys, strict=False)
@@ -143,9 +141,10 @@ class Learner:
     @torch.no_grad()
     def _measure(self) -> None:
         agent, steps = self.config.agent, self.unseen
-        if len(steps) > _MEASURED_STEPS and not agent.memory_size:
-            steps = steps[torch.randint(len(steps), (_MEASURED_STEPS,), device="cpu")]
-        if len(steps):
+        if (spare := steps.shape[-1] - _MEASURED_STEPS) > 0 and not agent.memory_size:
+            start = int(torch.randint(spare + 1, (), device="cpu"))
+            steps = steps[..., start : start + _MEASURED_STEPS]
+        if steps.numel():
             steps = agent.recalled(self.actor, steps.to(self.device).copy())
             self._measured = agent.measure_on(self.loss, steps)
 

@@ -3,7 +3,7 @@
 import copy
 import itertools
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property
@@ -64,8 +64,6 @@ class Task(ABC):
     """The most frames that one logged point may cover."""
     compiles_on_cpu = True
     """Whether compiling makes training faster there."""
-    return_discount = 1.0
-    """Of the return that is reported, and whose tail counts."""
     saves_env = True
     """Whether the base environment has ``get_extra_state``, from which a run can resume."""
 
@@ -147,8 +145,8 @@ class Task(ABC):
     def compile(self, env: EnvBase) -> None:  # noqa: B027
         """Compiles the parts of a training environment that gain from it."""
 
-    def save_inputs(self, scenes_file: Path) -> None:  # noqa: B027
-        """Copies what the task has read into the run's folder."""
+    def save_inputs(self, files: Mapping[str, Path]) -> None:  # noqa: B027
+        """Copies what the task has read into the run's ``files``, which are by config key."""
 
     # Datasets
 

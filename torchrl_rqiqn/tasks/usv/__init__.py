@@ -27,6 +27,7 @@ class Settings(TaskSettings):
     physics: Physics = field(default_factory=Physics)
     # Changes for training alone, unknown to the navigator: +env.training_physics.current=1.5
     training_physics: dict[str, Any] = field(default_factory=dict)
+    scenes: str | None = None  # a scene file to train on, in place of the rules
     rules: SceneRules = field(default_factory=SceneRules)
     curriculum: list[Stage] = field(default_factory=list)
 
@@ -41,6 +42,8 @@ class Settings(TaskSettings):
             raise ValueError("env.mirror and env.navigator need env.frames above 0")
         if (self.course or self.forecast) and not self.navigator:
             raise ValueError("env.course and env.forecast need env.navigator")
+        if self.scenes is not None and self.curriculum:
+            raise ValueError("env.scenes takes the place of a curriculum: add env.curriculum=[]")
         for name, value in self.training_physics.items():
             one_of(_TRAINING_PHYSICS, **{"a key of env.training_physics": name})
             if not isinstance(value, int | float):

@@ -1,9 +1,10 @@
 """The boat's environments, encoder, metrics and pictures."""
 
+from collections.abc import Mapping
 from dataclasses import asdict, replace
 from functools import cached_property, lru_cache, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import gymnasium
 import torch
@@ -22,6 +23,7 @@ from torchrl_rqiqn.envs.usv.env import OUTCOMES, USVEnv
 from torchrl_rqiqn.envs.usv.rendering import BoatView, plot_paths
 from torchrl_rqiqn.envs.usv.sampling import random_scenes
 from torchrl_rqiqn.envs.usv.scenes import Scenes
+from torchrl_rqiqn.envs.usv.settings import MAX_BEAM_TESTS
 from torchrl_rqiqn.envs.usv.transforms import (
     BoatFeatures,
     BoatSensorNoise,
@@ -35,7 +37,7 @@ from torchrl_rqiqn.tasks.base.task import Film, Parameter, Task, transform_param
 
 from .interface import BoatInterface
 
-TABLE_1_EPISODES = 500
+TABLE_1_EPISODES, RETURN_DISCOUNT = 500, 0.99
 _benchmark_scenes = lru_cache(1)(benchmark_scenes)  # a study evaluates many runs on them
 _AS_TRAINED = (Split.TRAINING, Split.CALIBRATION, Split.RECORDED)
 
@@ -56,21 +58,29 @@ class PaperEncoder(nn.Module):
 
 class USVTask(Task):
     outcomes = OUTCOMES
-    return_discount = 0.99
 
     def __init__(self, config: TrainConfig, *factories: Any) -> None:
         super().__init__(config, *factories)
-        file, episodes = config.evaluation.scenes, config.evaluation.episodes
-        self.given_scenes = None if file is None else Scenes.load(file)
+        own, episodes = config.env.scenes, config.evaluation.episodes  # type: ignore[attr-defined]
+        self.training_scenes = None if own is None else Scenes.load(Path(own).expanduser())
+        file, self.given_scenes = config.evaluation.scenes or own, self.training_scenes
+        if config.evaluation.scenes is not None:
+            self.given_scenes = Scenes.load(config.evaluation.scenes)
         if self.given_scenes is not None and (episodes or 0) > len(self.given_scenes):
             raise ValueError(f"episodes={episodes}, but {file} has {len(self.given_scenes)} scenes")
 
-    def save_inputs(self, scenes_file: Path) -> None:
-        if self.given_scenes is not None:
-            self.given_scenes.save(scenes_file)
+    def save_inputs(self, files: Mapping[str, Path]) -> None:
+        read = {"evaluation.scenes": self.given_scenes, "env.scenes": self.training_scenes}
+        for key, file in files.items():
+            cast(Scenes, read[key]).save(file)
 
     def most_episodes(self, split: Split) -> int:
-        return 2048
+        scenes = [one for one in (self.given_scenes, self.training_scenes) if one is not None]
+        objects = max((max(one.sizes) for one in scenes), default=1)
+        return min(
+            2048,
+            MAX_BEAM_TESTS // (objects * max(self.settings.physics.beams, self.substeps(split))),
+        )
 
     def compile(self, env: EnvBase) -> None:
         for part in env.modules():
@@ -106,6 +116,8 @@ class USVTask(Task):
             seed=seed,
             continuous=settings.continuous,
         )
+        if self.training_scenes is not None and split != Split.TEST:
+            return make(len(episodes), draw_from=self.training_scenes)
         if split == Split.TRAINING:
             # An environment counts only its own steps, and may hold a share of the boats.
             share = len(episodes) / settings.num_envs
@@ -163,7 +175,7 @@ class USVTask(Task):
         if self.settings.physics.boundary:
             metrics["left_map"] = terminated & ~success & ~metrics["collision"]
         rewards = steps["next", "reward"].squeeze(-1)
-        metrics["return"] = returns_to_go(rewards, self.return_discount)[:, 0]
+        metrics["return"] = returns_to_go(rewards, RETURN_DISCOUNT)[:, 0]
         throttle, rudder = controls(steps["action"])
         seconds = alive.sum(1).double() * self.substeps(split) * self.settings.physics.dt
         energy = ((throttle.abs() + rudder.abs()) * alive).sum(1).double()
@@ -235,6 +247,9 @@ class USVTask(Task):
             physics=asdict(own.physics) | own.training_physics,
             rules=asdict(own.rules),
         )
+        if own.scenes is not None or own.sensor_noise or own.sonar_dropout:
+            env = env.unwrapped
+            env.spec = None  # its arguments cannot say that, so the dataset names no environment
         return env, {"actuator_noise": own.actuator_noise}
 
     def interface(self) -> BoatInterface:

@@ -1,0 +1,220 @@
+"""The offline study: python scripts/offline_study.py [signs|boat|cartpole|online] [SEED ...]
+
+It trains and measures what docs/results/offline.json lacks, then rewrites offline.md's tables.
+"""
+
+import copy
+import itertools
+import os
+import statistics
+import subprocess
+import sys
+import time
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+from common import RUNS, publish, recorded, results, trained
+from tensordict import TensorDictBase
+from tensordict.nn import TensorDictModule
+
+import torchrl_rqiqn as rq
+from torchrl_rqiqn.configs.parsing import train_config
+from torchrl_rqiqn.data.datasets import dataset_folder
+from torchrl_rqiqn.data.episodes import horizon, returns_to_go
+from torchrl_rqiqn.envs.usv import USVEnv
+from torchrl_rqiqn.envs.usv.settings import Physics, SceneRules
+from torchrl_rqiqn.evaluation.calibration import PredictingPolicy
+from torchrl_rqiqn.functional import quantile_regression_loss, wasserstein_correction
+from torchrl_rqiqn.functional.tail import conditional_value_at_risk
+from torchrl_rqiqn.modules.exploration import RandomPolicy
+from torchrl_rqiqn.runs.folder import RunFolder
+from torchrl_rqiqn.runs.loading import isolated
+from torchrl_rqiqn.tasks import Split, make_task
+from torchrl_rqiqn.training.loop import Run
+from torchrl_rqiqn.training.scales import measured_task
+
+os.environ.setdefault("MINARI_DATASETS_PATH", str(RUNS / "datasets"))
+SIZES, TAU = (10, 100, 1000), (torch.arange(50) + 0.5) / 50
+FIFTH = 2  # TAU[2] is 0.05
+TASKS = {
+    "signs": ["experiment=gym", "env.id=torchrl_rqiqn.envs.signs:Signs-v0"],
+    "cartpole": ["experiment=gym", "env.id=CartPole-v1", "env.max_steps=200"],
+}
+CARTPOLE_NOISE = ["env.sensor_noise=0.05", "env.actuator_noise=0.3"]
+WORDS = {"signs": ["agent.gamma=1"], "boat": [], "cartpole": ["agent.gamma=0.95"]}
+METHODS = {
+    "IQN, Huber": ["agent=iqn"],
+    "IQN, check": ["agent=iqn_check"],
+    "weight decay": ["agent=iqn_check", "optimizer.weight_decay=5"],
+    "schedule": ["agent.radius.measured=false"],
+    "measured": [],
+}
+ONLINE = {
+    "boat": ["usv"],
+    "CartPole": ["gym", "env.id=CartPole-v1", *CARTPOLE_NOISE],
+    "Acrobot": ["gym", "env.id=Acrobot-v1"],
+}
+CONTROLS = ("early stopping", "widened")
+
+
+def dataset(name: str, size: int, seed: int) -> str:
+    """Random play on Signs; a controller on CartPole, and the pretrained boat, with epsilon 0.2."""
+    if not dataset_folder(dataset_id := f"study/{name}{size}-v{seed}").exists():
+        if name == "boat":
+            plain = {"training_physics": vars(Physics()), "rules": vars(SceneRules())}
+            del plain["training_physics"]["beams"]
+            task, policy = rq.load_run(rq.pretrained_boat(), env=plain | {"max_steps": 200})
+        else:
+            task = make_task(train_config(TASKS[name] + CARTPOLE_NOISE * (name == "cartpole")))
+            policy = RandomPolicy(task.action_spec) if name == "signs" else balancing()
+        rq.record(task, policy, dataset_id, size, 0.2, seed)
+    return dataset_id
+
+
+def balancing() -> TensorDictModule:
+    gains = torch.tensor([0.02, 0.1, 1.0, 0.5])
+    return TensorDictModule(lambda seen: (seen @ gains > 0).long(), ["observation"], ["action"])
+
+
+def new_returns(name: str, task: Any, actor: Any) -> tuple[torch.Tensor, ...]:
+    """Predictions ``[E, T, 50]`` and returns ``[E, T]`` of new episodes, and the steps that count.
+
+    Those lie a horizon before the time limit, or on the boat in the first half of 200 steps.
+    """
+    gamma, policy = task.config.agent.gamma, PredictingPolicy(actor, TAU)
+    torch.manual_seed(0)
+    if name == "boat":  # the same simulator, in one batch
+        envs = [USVEnv(300, max_steps=200, seed=10**6)]
+    else:
+        task.settings.num_envs = 125
+        envs = task.batches(Split.TEST, 1000 if name == "signs" else 200)
+    steps = torch.cat([rq.play(env, policy, ["predicted"]) for env in envs])
+    counted = steps["alive"] & (torch.arange(steps.shape[1]) < 200 - min(horizon(gamma), 100))
+    rewards = steps["next", "reward"].squeeze(-1)
+    return steps["predicted"], returns_to_go(rewards, gamma).float(), counted, rewards.sum(1)
+
+
+def check_loss(predicted: torch.Tensor, returns: torch.Tensor) -> float:
+    return float(quantile_regression_loss(predicted, returns[:, None], TAU).mean() / len(TAU))
+
+
+def figures(played: tuple[torch.Tensor, ...], radius: float = 0.0) -> dict[str, float]:
+    predicted, returns, counted, totals = played
+    predicted = predicted + wasserstein_correction(TAU, radius)
+    tails = [conditional_value_at_risk(x[:, 0].flatten(), 0.1) for x in (predicted, returns)]
+    return {
+        "below": float((returns < predicted[..., FIFTH])[counted].float().mean()),
+        "check": check_loss(predicted[counted], returns[counted]),
+        "cvar error": tails[0] - tails[1],
+        "return": float(totals.mean()),
+    }
+
+
+class Controls:
+    """What the held-out episodes' own returns can do without the correction."""
+
+    def __init__(self, task: Any) -> None:
+        episodes, gamma = list(task.stored_episodes(Split.VALIDATION)), task.config.agent.gamma
+        returns = [returns_to_go(one["next", "reward"].T, gamma)[0] for one in episodes]
+        early = [torch.arange(len(one)) < 200 - min(horizon(gamma), 100) for one in episodes]
+        rows = torch.cat(early).nonzero().view(-1)
+        rows = rows[:: -(-len(rows) // 2000)]
+        self.steps: TensorDictBase = torch.cat(episodes)[rows]
+        self.returns, self.best = torch.cat(returns)[rows].float(), (float("inf"), {})
+
+    @torch.no_grad()
+    def predicted(self, actor: Any) -> torch.Tensor:
+        return actor.taken(actor.quantiles(self.steps, TAU), self.steps["action"])
+
+    def keep_if_best(self, run: Run) -> None:
+        run.evaluation_actor.load_state_dict(run.actor.state_dict())
+        if (loss := check_loss(self.predicted(run.evaluation_actor), self.returns)) < self.best[0]:
+            self.best = loss, copy.deepcopy(run.actor.state_dict())
+
+    def widening(self, actor: Any) -> float:
+        """The radius that leaves 5% of them below the quantile, if it is added after training."""
+        gap = (self.returns - self.predicted(actor)[:, FIFTH]).quantile(0.05)
+        return max(float(gap / wasserstein_correction(TAU[FIFTH], 1.0)), 0)
+
+
+def offline(name: str, size: int, seed: int, method: str, *more: str) -> dict[str, Any]:
+    words = ["experiment=offline", f"dataset={dataset(name, size, seed)}", f"seed={seed}"]
+    words += [
+        "compile=true",
+        "progress=false",
+        "evaluation.episodes=1",
+        "evaluation.calibration_episodes=0",
+    ]
+    config = train_config([*words, *WORDS[name], *METHODS[method], *more])
+    folder = RunFolder(RUNS / f"offline-{name}{size}-{seed}-{time.time_ns()}")
+    with isolated(config), folder.locked():
+        task = measured_task(config)
+        controls, watch = Controls(task), method == "IQN, check"
+
+        def look(frames: int, _: Any) -> None:
+            if watch and (frames <= 500 or frames % 250 == 0):
+                controls.keep_if_best(run)
+
+        with Run(task, folder, [look]) as run:
+            summary = run.complete()
+        played = new_returns(name, task, actor := run.evaluation_actor)
+        radius = float(run.learner.loss.radius) * task.config.agent.learning_unit
+        reported = summary["evaluation"]["held_out_below_0.05"]
+        rows = {method: figures(played) | {"radius": radius, "reported": reported}}
+        if watch:
+            rows["widened"] = figures(played, controls.widening(actor))
+            actor.load_state_dict(controls.best[1])
+            rows["early stopping"] = figures(new_returns(name, task, actor))
+    return rows
+
+
+def online(name: str, seed: int, measured: bool) -> dict[str, float]:
+    experiment, *words = ONLINE[name]
+    words += [f"agent.radius.measured={measured}", "progress=false"]
+    found = trained(experiment, "rqiqn", seed, *words, tag=f"-{name}{'-measured' * measured}")
+    row = found["evaluation"]
+    return {
+        "below": row["coverage"]["0.05"],
+        "error": row["calibration_error"],
+        "return": row["return"],
+    }
+
+
+def whole_command(peer: bool, name: str, size: int, seed: int) -> dict[str, float]:
+    """Equal work: the same transitions, layers, fractions, batch and updates."""
+    dataset_id, script = (
+        dataset(name, size, seed),
+        Path(__file__).parent / "benchmarks/offline_peer.py",
+    )
+    words = [
+        "experiment=offline",
+        f"dataset={dataset_id}",
+        f"total_frames={TIMED_UPDATES}",
+        "env.id=''",
+    ]
+    command = [os.environ["D3RLPY_PYTHON"], str(script), dataset_id, str(TIMED_UPDATES), str(seed)]
+    started = time.perf_counter()
+    subprocess.run(
+        command if peer else [Path(sys.executable).with_name("rqiqn"), "train", *words],
+        check=True,
+        capture_output=True,
+    )
+    return {"seconds": time.perf_counter() - started}
+
+
+def run(study: str, seed: int) -> None:
+    record = partial(recorded, "offline")
+    if study == "online":
+        for name, measured in itertools.product(ONLINE, (False, True)):
+            record(f"online {name} {measured} {seed}", partial(online, name, seed, measured))
+        return
+    for size, method in itertools.product(SIZES, METHODS):
+        record(f"{study} {size} {method} {seed}", partial(offline, study, size, seed, method))
+
+
+if __name__ == "__main__":
+    if arguments := sys.argv[1:]:
+        for number in map(int, arguments[1:] or range(3 if arguments[0] == "online" else 5)):
+            run(arguments[0], number)
