@@ -16,9 +16,11 @@ from torch import Tensor
 from torchrl.data import Categorical, Composite, Unbounded
 from torchrl.envs import EnvBase
 
+from torchrl_rqiqn._checks import at_least
 from torchrl_rqiqn.envs.actions import action_codec
-from torchrl_rqiqn.envs.gym_actions import MAX_ACTIONS, actions_of, mask_parts
+from torchrl_rqiqn.envs.gym_actions import MAX_ACTIONS, actions_of
 from torchrl_rqiqn.envs.gym_spaces import leaves
+from torchrl_rqiqn.envs.simulators import Outcome, SharedSimulators, Simulators
 
 _ENDINGS = ("terminated", "truncated", "done")
 _KEPT_INFOS = 2**16
@@ -29,7 +31,7 @@ class LateMaskError(ValueError):
 
 
 class GymBatch(EnvBase):
-    """``num_envs`` environments, stepped in turn in this process.
+    """``num_envs`` environments, stepped in turn.
 
     It reads ``"action"``: int64 ``[B]``, or a box's numbers as float32 ``[B, n]``.
     It writes ``"observation"``, nested where the space is a dict or a tuple, and ``"action_mask"``
@@ -40,8 +42,11 @@ class GymBatch(EnvBase):
         seed_bits: the size of each episode's seed. Many simulators take no more than 31.
         most_joint_actions: a multi-discrete space's combinations are numbered, up to this many.
             Beyond that, the action is its parts ``[B, parts]``.
+        processes: share the environments among that many, this one included. The episodes are the
+            same, unless an environment draws from a global random generator.
 
     Attributes:
+        envs: those in this process.
         restored: whether ``load_state_dict`` brought the open episodes back. If not, reset.
     """
 
@@ -56,26 +61,33 @@ class GymBatch(EnvBase):
         late_masks: bool = False,
         seed_bits: int = 31,
         most_joint_actions: int = MAX_ACTIONS,
+        processes: int = 1,
     ) -> None:
+        at_least(1, processes=processes)
         super().__init__(device="cpu", batch_size=[num_envs])
         self.envs = [first := make()]
         self.actions = actions_of(first.action_space, most_joint_actions)
         self._codec = action_codec(self.actions.spec)
         self.leaves = list(leaves(first.observation_space))
-        self._asks_for_masks = first.has_wrapper_attr("action_masks")
-        self.mask_example = self._given_mask(first, *first.reset(seed=0))
+        self.mask_example = Simulators({0: first}).reset({0: 0})[0].mask
         self._masked = late_masks or self.mask_example is not None
         entries = {leaf.key: leaf.spec for leaf in self.leaves}
         if self._masked:
             entries["action_mask"] = Categorical(2, (self.actions.count,), dtype=torch.bool)
-        self.envs += [make() for _ in range(num_envs - 1)]
+        count = min(processes, num_envs)
+        own, *others = (range(row, num_envs, count) for row in range(count))
+        self.envs += [make() for _ in own[1:]]
+        local = dict(zip(own, self.envs, strict=True))
+        self.simulators = (
+            SharedSimulators(local, make, others, seed) if others else Simulators(local)
+        )
         self.observation_spec = Composite(entries).expand(num_envs)
         self.action_spec = self.actions.spec.expand(num_envs, *self.actions.spec.shape)
         self.reward_spec = Unbounded((num_envs, 1))
         flags = {name: Categorical(2, (num_envs, 1), dtype=torch.bool) for name in _ENDINGS}
         self.done_spec = Composite(flags, shape=[num_envs])
         self._seeds, self._seed_limit = np.random.default_rng(seed), 2**seed_bits
-        self._episodes: list[list[Any]] = [[] for _ in self.envs]  # a seed, then the actions
+        self._episodes: list[list[Any]] = [[] for _ in range(num_envs)]  # a seed, then the actions
         self._seen: list[Any] = [None] * num_envs
         self._masks: list[Any] = [None] * num_envs
         self._ended = np.zeros(num_envs, bool)
@@ -91,36 +103,32 @@ class GymBatch(EnvBase):
 
     def _rows(self, tensordict: TensorDictBase | None, key: str) -> Sequence[int]:
         chosen = None if tensordict is None else tensordict.get(key, None)
-        return range(len(self.envs)) if chosen is None else np.flatnonzero(chosen.numpy()).tolist()
+        return range(len(self._seen)) if chosen is None else np.flatnonzero(chosen.numpy()).tolist()
 
     def _reset(self, tensordict: TensorDictBase | None = None, **_: Any) -> TensorDictBase:
-        for row in self._rows(tensordict, "_reset"):
-            self._begin(row, int(self._seeds.integers(self._seed_limit)))
-        return self._output(np.zeros((3, len(self.envs), 1), bool))
+        rows = self._rows(tensordict, "_reset")
+        self._begin({row: int(self._seeds.integers(self._seed_limit)) for row in rows})
+        return self._output(np.zeros((3, len(self._seen), 1), bool))
 
-    def _begin(self, row: int, seed: int) -> None:
-        self._episodes[row] = [seed]
-        self._observe(row, *self.envs[row].reset(seed=seed))
+    def _begin(self, seeds: dict[int, int]) -> None:
+        for row, outcome in self.simulators.reset(seeds).items():
+            self._episodes[row] = [seeds[row]]
+            self._observe(row, outcome)
 
-    def _act(self, row: int, action: Any) -> tuple[float, bool, bool]:
-        seen, reward, terminated, truncated, info = self.envs[row].step(self.actions[action])
-        self._episodes[row].append(action)
-        terminated, truncated = bool(terminated), bool(truncated)
-        self._observe(row, seen, info, terminated or truncated)
-        try:
-            return float(np.asarray(reward).item()), terminated, truncated
-        except (TypeError, ValueError):
-            raise ValueError(
-                f"the environment's reward must be one number, not {reward!r}"
-            ) from None
+    def _act(self, actions: Any, rows: Sequence[int]) -> dict[int, Outcome]:
+        outcomes = self.simulators.step({row: self.actions[actions[row]] for row in rows})
+        for row, outcome in outcomes.items():
+            self._episodes[row].append(actions[row])
+            self._observe(row, outcome)
+        return outcomes
 
-    def _observe(self, row: int, seen: Any, info: dict[str, Any], ended: bool = False) -> None:
-        self._seen[row], self._ended[row] = seen, ended
-        if ended:
-            self._final_infos.append(_numbers_in(info))
-        self._masks[row] = mask = self._given_mask(self.envs[row], seen, info)
-        if mask is not None:
-            self.mask_example = mask
+    def _observe(self, row: int, outcome: Outcome) -> None:
+        self._seen[row], self._masks[row] = outcome.observation, outcome.mask
+        self._ended[row] = outcome.final_info is not None
+        if outcome.final_info is not None:
+            self._final_infos.append(outcome.final_info)
+        if outcome.mask is not None:
+            self.mask_example = outcome.mask
             if not self._masked:
                 raise LateMaskError(
                     "the environment gave an action_mask, but none at its first reset: give one "
@@ -133,7 +141,7 @@ class GymBatch(EnvBase):
 
     def _allowed(self) -> Tensor:
         """``[B, actions]``. Where no mask was given, every action is allowed."""
-        allowed = np.ones((len(self.envs), self.actions.count), bool)
+        allowed = np.ones((len(self._seen), self.actions.count), bool)
         if rows := [row for row, mask in enumerate(self._masks) if mask is not None]:
             allowed[rows] = self._stacked([self._masks[row] for row in rows]).numpy()
         parts = np.split(allowed, np.cumsum(self._codec.sizes[:-1], dtype=int), 1)
@@ -141,20 +149,16 @@ class GymBatch(EnvBase):
             raise ValueError("an action_mask allows no action, yet its episode goes on")
         return torch.from_numpy(allowed)
 
-    def _given_mask(self, env: gymnasium.Env, seen: Any, info: dict[str, Any]) -> Any:
-        mask = info.get("action_mask", info.get("action_masks"))
-        if mask is None and isinstance(seen, dict):
-            mask = seen.get("action_mask")
-        if mask is None and self._asks_for_masks:
-            mask = env.get_wrapper_attr("action_masks")()
-        return None if mask is None else mask_parts(mask)
-
     def _step(self, tensordict: TensorDictBase) -> TensorDictBase:
         actions = tensordict.get("action").tolist()
-        results = np.zeros((4, len(self.envs), 1), np.float32)
-        for row in self._rows(tensordict, "_step"):
-            reward, terminated, truncated = self._act(row, actions[row])
-            results[:, row, 0] = reward, terminated, truncated, terminated or truncated
+        results = np.zeros((4, len(self._seen), 1), np.float32)
+        for row, outcome in self._act(actions, self._rows(tensordict, "_step")).items():
+            results[:, row, 0] = (
+                outcome.reward,
+                outcome.terminated,
+                outcome.truncated,
+                self._ended[row],
+            )
         return self._output(results[1:].astype(bool), reward=torch.from_numpy(results[0]))
 
     def _output(self, endings: np.ndarray, **entries: Tensor) -> TensorDictBase:
@@ -179,7 +183,7 @@ class GymBatch(EnvBase):
         return infos
 
     def get_extra_state(self) -> dict[str, Any]:
-        seen = self._output(np.zeros((3, len(self.envs), 1), bool)) if self._episodes[0] else None
+        seen = self._output(np.zeros((3, len(self._seen), 1), bool)) if self._episodes[0] else None
         return {
             "seeds": self._seeds.bit_generator.state,
             "episodes": [list(episode) for episode in self._episodes],
@@ -192,13 +196,13 @@ class GymBatch(EnvBase):
             return
         self.restored = False
         for row, (seed, *actions) in enumerate(state["episodes"]):
-            self._begin(row, seed)
+            self._begin({row: seed})
             for action in actions:
                 # An episode that does not repeat from its seed may now end, or forbid the action.
                 mask = self._masks[row]
                 columns = mask and self._codec.columns(torch.tensor(action))
                 forbidden = mask and not self._stacked([mask])[0, columns].all()
-                if forbidden or any(self._act(row, action)[1:]):
+                if forbidden or self._act({row: action}, [row])[row].final_info is not None:
                     self._final_infos.clear()
                     return
         now, then = self.get_extra_state()["seen"], state["seen"]
@@ -206,16 +210,5 @@ class GymBatch(EnvBase):
 
     def close(self, *, raise_if_closed: bool = False) -> None:
         if not self.is_closed:
-            for env in self.envs:
-                env.close()
+            self.simulators.close()
         self.is_closed = True
-
-
-def _numbers_in(info: dict[str, Any]) -> dict[str, Any]:
-    numeric = (bool, int, float, np.bool_, np.integer, np.floating)
-    return {
-        str(name): np.asarray(value).item()
-        for name, value in info.items()
-        if isinstance(value, numeric)
-        or (isinstance(value, np.ndarray) and not value.ndim and value.dtype.kind in "biuf")
-    }

@@ -9,6 +9,7 @@ import os
 import statistics
 import subprocess
 import sys
+import tempfile
 import time
 from functools import partial
 from pathlib import Path
@@ -37,6 +38,7 @@ from torchrl_rqiqn.training.scales import measured_task
 
 os.environ.setdefault("MINARI_DATASETS_PATH", str(RUNS / "datasets"))
 SIZES, TAU = (10, 100, 1000), (torch.arange(50) + 0.5) / 50
+PEER = Path(__file__).parent / "benchmarks" / "offline_peer.py"
 FIFTH = 2  # TAU[2] is 0.05
 TASKS = {
     "signs": ["experiment=gym", "env.id=torchrl_rqiqn.envs.signs:Signs-v0"],
@@ -139,7 +141,7 @@ class Controls:
         return max(float(gap / wasserstein_correction(TAU[FIFTH], 1.0)), 0)
 
 
-def offline(name: str, size: int, seed: int, method: str, *more: str) -> dict[str, Any]:
+def offline_config(name: str, size: int, seed: int, method: str) -> Any:
     words = ["experiment=offline", f"dataset={dataset(name, size, seed)}", f"seed={seed}"]
     words += [
         "compile=true",
@@ -147,7 +149,11 @@ def offline(name: str, size: int, seed: int, method: str, *more: str) -> dict[st
         "evaluation.episodes=1",
         "evaluation.calibration_episodes=0",
     ]
-    config = train_config([*words, *WORDS[name], *METHODS[method], *more])
+    return train_config([*words, *WORDS[name], *METHODS[method]])
+
+
+def offline(name: str, size: int, seed: int, method: str) -> dict[str, Any]:
+    config = offline_config(name, size, seed, method)
     folder = RunFolder(RUNS / f"offline-{name}{size}-{seed}-{time.time_ns()}")
     with isolated(config), folder.locked():
         task = measured_task(config)
@@ -182,26 +188,57 @@ def online(name: str, seed: int, measured: bool) -> dict[str, float]:
     }
 
 
-def whole_command(peer: bool, name: str, size: int, seed: int) -> dict[str, float]:
-    """Equal work: the same transitions, layers, fractions, batch and updates."""
-    dataset_id, script = (
-        dataset(name, size, seed),
-        Path(__file__).parent / "benchmarks/offline_peer.py",
-    )
-    words = [
-        "experiment=offline",
-        f"dataset={dataset_id}",
-        f"total_frames={TIMED_UPDATES}",
-        "env.id=''",
-    ]
-    command = [os.environ["D3RLPY_PYTHON"], str(script), dataset_id, str(TIMED_UPDATES), str(seed)]
+def timed(*command: Any) -> float:
     started = time.perf_counter()
-    subprocess.run(
-        command if peer else [Path(sys.executable).with_name("rqiqn"), "train", *words],
-        check=True,
-        capture_output=True,
-    )
-    return {"seconds": time.perf_counter() - started}
+    subprocess.run(list(map(str, command)), check=True, capture_output=True)
+    return time.perf_counter() - started
+
+
+def save_steps(task: Any) -> None:
+    steps = torch.cat(list(task.stored_episodes(Split.TRAINING)))
+    ending = [steps["next", key].view(-1) for key in ("reward", "terminated", "done")]
+    torch.save([steps["observation"], steps["action"], *ending], RUNS / "steps.pt")
+
+
+def peer(name: str, size: int, seed: int) -> dict[str, float]:
+    """d3rlpy on the same training episodes, scored here through the network that it exports."""
+    task = measured_task(offline_config(name, size, seed, "measured"))
+    save_steps(task)
+    arguments = task.config.agent.gamma, task.config.total_frames, task.actions.count, seed
+    seconds = timed(os.environ["D3RLPY_PYTHON"], PEER, RUNS, *arguments)
+    network = PeerNetwork(torch.load(RUNS / "weights.pt"))
+    quantiles = TensorDictModule(network, ["observation", "tau"], ["quantiles"])
+    actor = rq.QuantileActor(quantiles, task.action_spec)
+    return figures(new_returns(name, task, actor)) | {"seconds": seconds}
+
+
+class PeerNetwork(torch.nn.Module):
+    """d3rlpy's IQN head, from its weights: the encoder's two layers, the output, the embedding."""
+
+    def __init__(self, weights: dict[str, torch.Tensor]) -> None:
+        super().__init__()
+        self.weights = weights
+
+    def forward(self, observation: torch.Tensor, tau: torch.Tensor) -> torch.Tensor:
+        def layer(name: str, inputs: torch.Tensor) -> torch.Tensor:
+            return inputs @ self.weights[f"{name}.weight"].T + self.weights[f"{name}.bias"]
+
+        seen = (observation - self.weights["mean"]) / self.weights["std"]
+        features = layer("_encoder._layers.2", layer("_encoder._layers.0", seen).relu()).relu()
+        cosines = (torch.pi * torch.arange(1, 33) * tau.unsqueeze(-1)).cos()
+        return layer("_fc", features.unsqueeze(-2) * layer("_embed", cosines).relu())
+
+
+def speed(updates: int) -> dict[str, float]:
+    """Whole commands with equal layers, fractions and batches, on Signs."""
+    save_steps(measured_task(offline_config("signs", 100, 0, "measured")))
+    theirs = timed(os.environ["D3RLPY_PYTHON"], PEER, RUNS, 1, updates, 2, 0)
+    ours = [Path(sys.executable).with_name("rqiqn"), "train", "experiment=offline", "env.id=''"]
+    ours += [f"dataset={dataset('signs', 100, 0)}", f"total_frames={updates}", "network.head=[]"]
+    ours += ["network.layer_norm=false", "agent.dueling=false", "agent.double=true"]
+    with tempfile.TemporaryDirectory() as cache:
+        os.environ["TORCHINDUCTOR_CACHE_DIR"] = cache
+        return {"d3rlpy": theirs, "first": timed(*ours), "later": timed(*ours)}
 
 
 def run(study: str, seed: int) -> None:
@@ -209,8 +246,13 @@ def run(study: str, seed: int) -> None:
     if study == "online":
         for name, measured in itertools.product(ONLINE, (False, True)):
             record(f"online {name} {measured} {seed}", partial(online, name, seed, measured))
-        return
-    for size, method in itertools.product(SIZES, METHODS):
+    elif study == "d3rlpy":
+        for name in WORDS:
+            record(f"{name} 100 d3rlpy {seed}", lambda name=name: {"d3rlpy": peer(name, 100, seed)})
+    elif study == "speed":
+        for updates in (5000, 20_000):
+            record(f"speed {updates}", partial(speed, updates))
+    for size, method in itertools.product(SIZES, METHODS) if study in WORDS else ():
         record(f"{study} {size} {method} {seed}", partial(offline, study, size, seed, method))
 
 

@@ -1,6 +1,8 @@
 """Small tasks unlike ours, as users write them."""
 
+import os
 import random
+import time
 
 import gymnasium
 import numpy as np
@@ -226,4 +228,27 @@ class Recall(gymnasium.Env):
 
 
 for kind in (Aim, Stake, Dials, Recall):
+    gymnasium.register(f"{kind.__name__}-v0", kind)
+
+
+class Slow(Short):
+    """A step takes half a millisecond, and its info names its process."""
+
+    gain = 1.0
+
+    def pay(self, action):
+        time.sleep(5e-4)
+        return self.gain * action * self.np_random.random()
+
+    def info(self):
+        return {"action_mask": np.arange(3) != self.time % 3, "process": os.getpid()}
+
+
+class SlowDice(GlobalDice):
+    def pay(self, action):
+        time.sleep(5e-4)
+        return super().pay(action)
+
+
+for kind in (Slow, SlowDice):
     gymnasium.register(f"{kind.__name__}-v0", kind)

@@ -182,7 +182,8 @@ def test_a_dataset_can_name_only_an_environment(tmp_path, capsys):
     assert not (tmp_path / "made").exists()
 
 
-def test_a_stored_step_leads_to_the_next():
+def test_a_stored_step_leads_to_the_next(monkeypatch):
+    monkeypatch.setenv("MINARI_DATASETS_PATH", "relative")
     stored = record_random("Short", 3, "env.max_steps=3")
     (steps,) = Dataset("our/Short-v0").episodes([1])
     assert torch.equal(steps["next", "observation"], torch.tensor(stored[1].observations[1:]))

@@ -5,7 +5,7 @@ import shutil
 import numpy as np
 import pytest
 
-from torchrl_rqiqn.reports.atari import RANDOM_AND_HUMAN, atari_5, human_normalised, read_baseline
+from torchrl_rqiqn.reports.atari import human_normalised, read_baseline
 from torchrl_rqiqn.reports.report import write_report
 from torchrl_rqiqn.reports.statistics import interquartile_mean, mean_interval
 from torchrl_rqiqn.reports.tables import as_text
@@ -27,10 +27,8 @@ def test_the_interval_covers_the_truth_95_times_in_100(seeds):
 
 def test_atari_scores():
     assert human_normalised("Battle_Zone", 37187.5) == 100
-    human = {game: scores[1] for game, scores in RANDOM_AND_HUMAN.items()}
-    assert atari_5(human) == pytest.approx(101**0.9653 - 1)
-    assert atari_5(dict.fromkeys(human, -99)) == 0
-    assert atari_5({"qbert": 1}) is None
+    assert human_normalised("pong", -20.71) == 0
+    assert human_normalised("Tetris", 1) is None
 
 
 @pytest.mark.parametrize(

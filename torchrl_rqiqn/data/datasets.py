@@ -4,6 +4,7 @@ TorchRL's ``MinariExperienceReplay`` downloads by default, keeps a second copy o
 spaces otherwise than :class:`GymBatch`, on which the policy must then act.
 """
 
+import os
 import shutil
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
@@ -131,6 +132,8 @@ def write_dataset(
         raise FileExistsError(f"the dataset {name} exists, at {folder}: choose another id")
     import minari
 
+    if root := os.environ.get("MINARI_DATASETS_PATH"):  # Minari cannot write to a relative one
+        os.environ["MINARI_DATASETS_PATH"] = os.path.abspath(root)
     actions, parts = actions_of(env.action_space, most_joint), list(leaves(env.observation_space))
 
     def buffer(steps: TensorDictBase) -> Any:

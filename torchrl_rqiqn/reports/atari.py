@@ -1,4 +1,4 @@
-"""Atari scores: human-normalised, the Atari-5 estimate, and baseline curves from a CSV file."""
+"""Atari scores: human-normalised, and baseline curves from a CSV file."""
 
 import csv
 import math
@@ -23,14 +23,6 @@ RANDOM_AND_HUMAN = {
     "pong": (-20.71, 14.6),
     "qbert": (163.88, 13455.0),
 }
-ATARI_5_WEIGHTS = {
-    "battlezone": 0.3820,
-    "doubledunk": 0.0679,
-    "namethisgame": 0.3108,
-    "phoenix": 0.1241,
-    "qbert": 0.0805,
-}
-"""For the estimate of Aitchison et al. (2023); refitted, not read from their table."""
 _COLUMNS = ("game", "agent", "iteration", "mean", "std")
 _MAX_BYTES = 2**26
 
@@ -41,17 +33,6 @@ def human_normalised(game: str, score: float) -> float | None:
         return None
     random, human = RANDOM_AND_HUMAN[game_key(game)]
     return 100 * (score - random) / (human - random)
-
-
-def atari_5(scores: Mapping[str, float]) -> float | None:
-    """The estimated median over 57 games, in percent; ``None`` unless all five games are there."""
-    normalised = {game_key(game): human_normalised(game, score) for game, score in scores.items()}
-    if not normalised.keys() >= ATARI_5_WEIGHTS.keys():
-        return None
-    logs = (
-        w * math.log10(1 + max(normalised[game] or 0, 0)) for game, w in ATARI_5_WEIGHTS.items()
-    )
-    return 10 ** sum(logs) - 1
 
 
 def read_baseline(path: Path) -> dict[str, dict[str, np.ndarray]]:

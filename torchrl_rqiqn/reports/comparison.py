@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from .atari import atari_5, human_normalised
+from .atari import human_normalised
 from .statistics import interquartile_mean, mean_interval
 from .tables import as_text, number, table
 
@@ -98,7 +98,7 @@ def statistics_tables(groups: Sequence[Group]) -> tuple[str, str | None]:
 
 
 def atari_table(groups: Sequence[Group]) -> str | None:
-    """Human-normalised scores by config and game, with the Atari-5 estimate."""
+    """Human-normalised scores by config and game."""
     scores: dict[str, dict[str, float]] = defaultdict(dict)
     for group in groups:
         if (game := group.runs[0].game) is not None:
@@ -114,8 +114,7 @@ def atari_table(groups: Sequence[Group]) -> str | None:
         [
             as_text(label),
             *(percent(human_normalised(g, own[g]) if g in own else None) for g in games),
-            percent(atari_5(own)),
         ]
         for label, own in scores.items()
     ]
-    return table(["config", *map(as_text, games), "Atari-5"], rows)
+    return table(["config", *map(as_text, games)], rows)

@@ -24,7 +24,7 @@ _MOST_GROUPS_IN_FULL = 6
 _NO_BEARING = (
     *("seed", "run_dir", "device", "threads", "compile", "cuda_graphs", "ray_workers", "progress"),
     *("checkpoint.seconds", "checkpoint.keep", "replay.directory", "env.threads", "measured"),
-    "env.late_masks",
+    *("env.late_masks", "env.processes", "env.download"),
 )
 
 

@@ -17,6 +17,7 @@ class Settings(TaskSettings):
     wrappers: list[Any] = field(default_factory=list)  # each a _target_ and its arguments
     max_steps: int | None = None  # null: the environment's own limit, or 1,000 if it has none
     sensor_noise: float = 0.0  # deviation of the noise on every floating-point observation
+    processes: int | None = None  # that step the environments; null: the cores, if a step is slow
     late_masks: bool = False  # masks come, but not with a reset; set where random play finds that
     seed_bits: int = 31  # the size of the seed that each reset gets
     most_joint_actions: int = 4096  # a MultiDiscrete with more combinations gets a factored head
@@ -26,6 +27,7 @@ class Settings(TaskSettings):
         super().__post_init__()
         at_least(1, max_steps=self.max_steps)
         at_least(0, sensor_noise=self.sensor_noise)
+        within(1, 1024, processes=self.processes)
         within(16, 63, seed_bits=self.seed_bits)
         within(0, 4096, most_joint_actions=self.most_joint_actions)
         for wrapper in self.wrappers:

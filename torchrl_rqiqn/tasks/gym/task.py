@@ -7,6 +7,7 @@ from typing import Any
 
 import gymnasium
 import numpy as np
+import psutil
 import torch
 from gymnasium.envs.classic_control import CartPoleEnv
 from matplotlib.axes import Axes
@@ -26,6 +27,8 @@ from torchrl_rqiqn.envs.noise import SensorNoise
 from torchrl_rqiqn.modules import ObservationEncoder
 from torchrl_rqiqn.tasks.base import DEFAULT_TIME_LIMIT, Split
 from torchrl_rqiqn.tasks.base.task import Film, Parameter, Task, show_images, transform_parameter
+
+from .processes import forkable_cores, is_slow_and_self_contained
 
 _EPISODES_IN_A_STREAM = 250
 """A split's episodes take their seeds in blocks, so that they do not depend on the batch size."""
@@ -74,9 +77,30 @@ class GymTask(Task):
         skipped = 0 if split == Split.TRAINING else episodes.start % _EPISODES_IN_A_STREAM
         options = {name: getattr(self.settings, name) for name in _BATCH_OPTIONS}
         seed = self.seed(split, episodes.start - skipped)
-        env = GymBatch(self.make, len(episodes), seed, **options)
+        processes = (self.settings.processes or self._useful_processes) if len(episodes) > 1 else 1
+        env = GymBatch(self.make, len(episodes), seed, **options, processes=processes)
         env.skip_episodes(skipped)
         return env
+
+    @cached_property
+    def _useful_processes(self) -> int:
+        """More than one only where that pays, is safe, and gives the same episodes."""
+        # A factory may share objects with its caller, and a renderer does not survive a fork.
+        images = any(
+            self.observation_spec[key].dtype == torch.uint8 for key in self.observation_keys
+        )
+        if (
+            self.env_factory
+            or images
+            or self.config.ray_workers
+            or (cores := forkable_cores()) == 1
+        ):
+            return 1
+        with own_randomness(0):
+            threads = psutil.Process().num_threads()
+            with closing(self.base_env(Split.CALIBRATION, range(1), torch.device("cpu"))) as env:
+                slow = is_slow_and_self_contained(env)
+                return cores if slow and psutil.Process().num_threads() <= threads else 1
 
     def episode_ranges(self, episodes: int, size: int) -> list[range]:
         blocks = super().episode_ranges(episodes, _EPISODES_IN_A_STREAM)
@@ -136,10 +160,10 @@ class GymTask(Task):
         return steps, show_images(axes, images)
 
     def parameters(self, env: EnvBase) -> dict[str, Parameter]:
-        inner = [one.unwrapped for one in env.base_env.envs]
+        base = env.base_env
         numbers = {
-            name: (value, partial(_assign, inner, name))
-            for name, value in inspect.getmembers_static(inner[0])
+            name: (value, partial(_assign_in_all, base, name))
+            for name, value in inspect.getmembers_static(base.envs[0].unwrapped)
             if isinstance(value, int | float)
             and not isinstance(value, bool)
             and not name.lower().startswith(("_", "screen_"))
@@ -148,15 +172,19 @@ class GymTask(Task):
         return {**numbers, **super().parameters(env), "sensor_noise": noise}
 
 
-def _assign(envs: list[gymnasium.Env], name: str, value: float) -> None:
-    for env in envs:
-        whole = isinstance(getattr(env, name), int) and value == int(value)
-        setattr(env, name, int(value) if whole else value)
-        # CartPole works these two out once, when it is made.
-        if isinstance(env, CartPoleEnv) and name in ("length", "masspole", "masscart"):
-            positive(**{name: value})
-            env.total_mass = env.masspole + env.masscart
-            env.polemass_length = env.masspole * env.length
+def _assign_in_all(batch: GymBatch, name: str, value: float) -> None:
+    batch.simulators.apply(partial(_assign, name, value))
+
+
+def _assign(name: str, value: float, wrapped: gymnasium.Env) -> None:
+    env = wrapped.unwrapped
+    whole = isinstance(getattr(env, name), int) and value == int(value)
+    setattr(env, name, int(value) if whole else value)
+    # CartPole works these two out once, when it is made.
+    if isinstance(env, CartPoleEnv) and name in ("length", "masspole", "masscart"):
+        positive(**{name: value})
+        env.total_mass = env.masspole + env.masscart
+        env.polemass_length = env.masspole * env.length
 
 
 def _limits(env: gymnasium.Env) -> list[int]:
