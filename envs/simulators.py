@@ -56,7 +56,7 @@ class Simulators:
         self.seconds += time.perf_counter() - started
         return outcomes
 
-    def apply(self, change: Callable[[gymnasium.Env], None]) -> dict[int, None]:
+    def apply(self, change: Callable[[gymnasium.Env], Any]) -> dict[int, Any]:
         return {row: change(env) for row, env in self.envs.items()}
 
     def close(self) -> None:
@@ -106,7 +106,7 @@ class SharedSimulators(Simulators):
     def step(self, actions: dict[int, Any]) -> dict[int, Outcome]:
         return self._everywhere("step", actions)
 
-    def apply(self, change: Callable[[gymnasium.Env], None]) -> dict[int, None]:
+    def apply(self, change: Callable[[gymnasium.Env], Any]) -> dict[int, Any]:
         return self._everywhere("apply", change)
 
     def close(self) -> None:

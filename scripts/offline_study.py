@@ -1,5 +1,6 @@
-"""The offline study: python scripts/offline_study.py [signs|boat|cartpole|online] [SEED ...]
+"""The offline study: python scripts/offline_study.py [STUDY] [SEED ...]
 
+A study is signs, boat, cartpole, online, d3rlpy or speed; the last two need D3RLPY_PYTHON.
 It trains and measures what docs/results/offline.json lacks, then rewrites offline.md's tables.
 """
 
@@ -30,6 +31,7 @@ from torchrl_rqiqn.evaluation.calibration import PredictingPolicy
 from torchrl_rqiqn.functional import quantile_regression_loss, wasserstein_correction
 from torchrl_rqiqn.functional.tail import conditional_value_at_risk
 from torchrl_rqiqn.modules.exploration import RandomPolicy
+from torchrl_rqiqn.reports.tables import table
 from torchrl_rqiqn.runs.folder import RunFolder
 from torchrl_rqiqn.runs.loading import isolated
 from torchrl_rqiqn.tasks import Split, make_task
@@ -256,7 +258,41 @@ def run(study: str, seed: int) -> None:
         record(f"{study} {size} {method} {seed}", partial(offline, study, size, seed, method))
 
 
+def tables() -> dict[str, str]:
+    found, made = results("offline"), {}
+
+    def rows_of(prefix: str, method: str) -> list[dict[str, float]]:
+        return [x[method] for key, x in found.items() if key.startswith(prefix) and method in x]
+
+    for name in WORDS:
+        lines = []
+        for size, method in itertools.product(SIZES, [*METHODS, *CONTROLS, "d3rlpy"]):
+            if rows := rows_of(f"{name} {size} ", method):
+                mean = {key: statistics.mean(row[key] for row in rows) for key in rows[0]}
+                shares = [100 * row["below"] for row in rows]
+                below = f"{100 * mean['below']:.1f} ({min(shares):.0f} to {max(shares):.0f})"
+                others = (f"{mean[key]:.3g}" for key in ("check", "cvar error", "return"))
+                lines.append([f"{size:,}", method, below, *others])
+        header = ["episodes", "method", "% below", "check loss", "CVaR error", "return"]
+        made[name] = table(header, lines)
+    lines = []
+    for name, measured in itertools.product(ONLINE, (False, True)):
+        rows = [x for key, x in found.items() if key.startswith(f"online {name} {measured}")]
+        forms = {"below": ".1%", "error": ".3f", "return": ".1f"}
+        cells = (", ".join(format(row[key], form) for row in rows) for key, form in forms.items())
+        lines.append([name, "measured" if measured else "schedule", *cells])
+    made["online"] = table(["task", "radius", "below", "calibration error", "return"], lines)
+    lines = [
+        [f"{int(key.split()[1]):,}", f"{row['d3rlpy']:.0f} s"]
+        + [f"{row[ours]:.0f} s ({row['d3rlpy'] / row[ours]:.2f}x)" for ours in ("first", "later")]
+        for key, row in found.items()
+        if key.startswith("speed")
+    ]
+    return made | {"speed": table(["updates", "d3rlpy", "ours, empty cache", "ours, later"], lines)}
+
+
 if __name__ == "__main__":
     if arguments := sys.argv[1:]:
-        for number in map(int, arguments[1:] or range(3 if arguments[0] == "online" else 5)):
+        for number in map(int, arguments[1:] or range(5)):
             run(arguments[0], number)
+    publish("offline", tables())

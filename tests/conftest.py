@@ -1,3 +1,4 @@
+import gc
 import os
 import sys
 
@@ -9,6 +10,15 @@ from torchrl_rqiqn.cli.main import main
 
 os.environ["OMP_NUM_THREADS"] = "1"  # for the processes that tests start
 torch.set_num_threads(1)
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("cuda") and not torch.cuda.is_available():
+        pytest.skip("no CUDA device")
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or every full collection searches all that has been imported
 
 
 @pytest.fixture(autouse=True)

@@ -156,6 +156,7 @@ def fake_cuda():
         **dict.fromkeys(["set_rng_state", "manual_seed_all", "_lazy_init"]),
         **{"is_bf16_supported": False, "is_current_stream_capturing": False},
         "get_rng_state": torch.zeros(8, dtype=torch.uint8),
+        "mem_get_info": (2**30, 2**31),
         "stream": nullcontext(),
         "Stream": SimpleNamespace(record_event=event),
     }

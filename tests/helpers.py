@@ -24,7 +24,7 @@ ROOT = Path(__file__).parents[1]
 SHARED = ROOT.parent / "shared"
 EXPERIMENTS = sorted(path.stem for path in ROOT.glob("configs/experiment/*.yaml"))
 RQIQN = str(Path(sys.executable).with_name("rqiqn"))
-needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")
+needs_cuda = pytest.mark.cuda
 needs_compiler = pytest.mark.skipif(not has_compiler(), reason="no C++ compiler")
 
 OPEN_WATER = {

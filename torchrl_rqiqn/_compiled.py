@@ -8,7 +8,8 @@ import os
 import shutil
 import sys
 import sysconfig
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -75,11 +76,7 @@ class Compiled:
         )
         if program is None:
             return self.function(*arguments)
-        if self.cuda_graphs:
-            torch.compiler.cudagraph_mark_step_begin()
         outputs = program(*inputs)
-        if self.cuda_graphs:  # the graph's next replay overwrites its outputs
-            outputs = [output.clone() for output in outputs]
         return outputs if names is None else dict(zip(names, outputs, strict=True))
 
     def __getstate__(self) -> dict[str, Any]:
@@ -104,24 +101,30 @@ class Compiled:
         # Copies, so that inputs which happen to share memory this time are not traced as one.
         examples = [tensor.detach().clone() for tensor in inputs]
         try:
-            return self._compile(self._trace(flat_function, examples), examples), names
-        except (
-            Exception
-        ) as error:  # a fault of the function itself is raised again by its eager run
+            program = self._compile(self._trace(flat_function, examples), examples)
+            return _CudaGraph(
+                program, examples, self._undone
+            ) if self.cuda_graphs else program, names
+        # A fault of the function itself is raised again by its eager run.
+        except Exception as error:
             report_failure(error)
             return None, None
 
     def _trace(self, function: Callable[..., Any], examples: list[Tensor]) -> GraphModule:
         from torch.fx.experimental.proxy_tensor import make_fx
 
-        on_cpu = examples[0].is_cpu
-        decompositions: Any = {_aten.addmm.default: _addmm} if on_cpu else {}
+        decompositions: Any = {_aten.addmm.default: _addmm} if examples[0].is_cpu else {}
+        with self._undone(examples[0].device):
+            return make_fx(function, decompositions)(*examples)
+
+    @contextmanager
+    def _undone(self, device: torch.device) -> Iterator[None]:
+        """For a trial call of the function, so that a resumed run equals an unbroken one."""
         before = [tensor.detach().clone() for tensor in self.state]
         try:
-            with torch.random.fork_rng(devices=[] if on_cpu else [examples[0].device]):
-                return make_fx(function, decompositions)(*examples)
+            with torch.random.fork_rng(devices=[] if device.type == "cpu" else [device]):
+                yield
         finally:
-            # Tracing ran the function. Undo that, so that a resumed run equals an unbroken one.
             with torch.no_grad():
                 for tensor, saved in zip(self.state, before, strict=True):
                     tensor.copy_(saved)
@@ -134,7 +137,6 @@ class Compiled:
 
         # fallback_random draws from torch's own random stream, which checkpoints can restore.
         options = {"fallback_random": True, "size_asserts": False}
-        options["triton.cudagraphs"] = self.cuda_graphs
         if examples[0].is_cpu:  # the pattern matcher would undo _addmm
             options |= {"cpp_wrapper": True, "pattern_matcher": False}
         # Inductor uses its cache on disk only for fake example inputs.
@@ -143,6 +145,33 @@ class Compiled:
         # The trace already holds autocast's casts.
         with torch.autocast(examples[0].device.type, enabled=False):
             return compile_graph(_with_scalars_stored(graph), fakes, options)
+
+
+class _CudaGraph:
+    """Replays a program's kernels on inputs of its own. It has never run on a GPU.
+
+    Inductor's own graphs refuse a program that changes its weights, unless Dynamo traced it.
+    """
+
+    def __init__(self, program: Any, inputs: list[Tensor], undone: Callable[..., Any]) -> None:
+        self.inputs, device = inputs, inputs[0].device
+        with torch.cuda.device(device):
+            with undone(device):  # the first call tunes kernels, which cannot be recorded
+                program(*inputs)
+            self.graph = torch.cuda.CUDAGraph()
+            with torch.cuda.graph(self.graph):
+                self.outputs = program(*inputs)
+
+    def __call__(self, *inputs: Tensor) -> list[Tensor]:
+        for own, new in zip(self.inputs, inputs, strict=True):
+            own.copy_(new)
+        self.graph.replay()
+        return [output.clone() for output in self.outputs]  # the next replay overwrites them
+
+
+def is_build_failure(error: Exception) -> bool:
+    """Whether ``torch.compile`` raised it, and not the function."""
+    return isinstance(error, torch._dynamo.exc.TorchDynamoException)
 
 
 def _with_scalars_stored(module: GraphModule) -> GraphModule:

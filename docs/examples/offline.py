@@ -1,4 +1,4 @@
-"""Offline training from a saved replay buffer, with a conservative (CQL) penalty."""
+"""Offline training from a saved replay buffer, with a behaviour prior and a measured radius."""
 
 import tempfile
 from functools import partial
@@ -33,18 +33,22 @@ def main(updates: int = 1000, seed: int = 0) -> dict[str, float]:
         recorded = new_replay()
         recorded.extend(env.rollout(STEPS, behaviour, break_when_any_done=False).reshape(-1))
         recorded.dumps(folder)
+        held_out = env.rollout(30, behaviour, break_when_any_done=False)
 
         replay = new_replay()
         replay.loads(folder)
         head = rq.ImplicitQuantileHead(64, 2, dueling=True, scale=5)
         network = rq.ValueNetwork(mlp(4, [64, 64], layer_norm=True), head)
-        actor = rq.QuantileActor(network, env.action_spec, fractions=8)
-        # There are no environment steps here, so the schedule runs on updates.
-        loss = rq.RQIQNLoss(actor, radius=rq.RadiusSchedule.over(updates), conservative=2.0)
+        imitation = rq.ValueNetwork(mlp(4, [32]), rq.ValueHead(32, 2, hidden=[]))
+        prior = rq.BehaviourPrior(imitation, weight=0.5)
+        actor = rq.QuantileActor(network, env.action_spec, fractions=8, prior=prior)
+        loss = rq.RQIQNLoss(actor, radius=0)
+        radius = rq.MeasuredRadius(loss)
         updater = SoftUpdate(loss, tau=0.05)
         optimizer = torch.optim.Adam(loss.parameters(), lr=1e-3)
         for update in range(updates):
-            loss.set_frames(update)
+            if update % 10 == 0:
+                radius.step(held_out)
             loss(replay.sample())["loss"].backward()
             optimizer.step()
             optimizer.zero_grad()

@@ -12,7 +12,7 @@ from torchrl.data import Bounded, Categorical, Composite, Unbounded
 from torchrl.envs import EnvBase
 
 from torchrl_rqiqn._checks import at_least, within
-from torchrl_rqiqn._compiled import report_failure
+from torchrl_rqiqn._compiled import is_build_failure, report_failure
 from torchrl_rqiqn.envs.usv.boat import ACTIONS, CompiledAdvance, World, advance, first_observation
 from torchrl_rqiqn.envs.usv.pool import ScenePool
 from torchrl_rqiqn.envs.usv.scenes import Scenes
@@ -212,7 +212,9 @@ class USVEnv(EnvBase):
         def attempt(*arguments: Any) -> Any:
             try:
                 return compiled(*arguments)
-            except torch._dynamo.exc.TorchDynamoException as error:
+            except RuntimeError as error:
+                if not is_build_failure(error):
+                    raise
                 report_failure(error)
                 return self.eager()._advance(*arguments)
 

@@ -61,9 +61,8 @@ class FieldTable:
         if "file" not in current:
             return Field.from_record(current)
         try:
-            return read_currents(
-                **current | {"file": self.folder / Path(current["file"]).expanduser()}
-            )
+            options = dict(current)
+            return read_currents(self.folder / Path(options.pop("file")).expanduser(), **options)
         except TypeError as error:
             raise ValueError(f"current: {error}") from None
 

@@ -19,6 +19,11 @@ STORED = [
 ]
 
 
+@pytest.fixture(autouse=True)
+def stored_datasets(monkeypatch):
+    monkeypatch.setenv("MINARI_DATASETS_PATH", str(ROOT / "tests/formats/4/datasets"))
+
+
 @pytest.mark.parametrize(("folder", "expected"), STORED)
 def test_a_stored_run_gives_the_values_that_its_release_gave(folder, expected):
     folder = rq.pretrained_boat() if folder.name == "pretrained" else folder
@@ -54,3 +59,8 @@ def test_a_stored_cpw_level_that_is_now_refused_still_opens(tmp_path):
     assert rq.load_policy(run).risk.eta == 0.2
     with pytest.raises(ValueError, match=r"at least 0\.28"):
         rq.load_policy(run, risk="cpw", risk_level=0.2)
+
+
+def test_an_earlier_cvar_run_keeps_the_discount_of_its_target():
+    stored = (RunFolder(ROOT / "tests/formats" / name) for name in ("3/dials", "4/short"))
+    assert [folder.read_config().objective.discount for folder in stored] == [1, None]

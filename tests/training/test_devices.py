@@ -50,8 +50,12 @@ def test_the_check_finds_what_it_is_for():
     ],
     ids=lambda words: "-".join(word.split("=")[1] for word in words[:3]),
 )
-def test_a_run_keeps_to_cudas_rules_through_a_resume(words, tmp_path, monkeypatch):
+def test_a_run_keeps_to_cudas_rules_through_a_resume(words, tmp_path, monkeypatch, request):
     monkeypatch.chdir(tmp_path)
+    if "experiment=offline" in words:
+        monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path))
+        rq.record(*rq.load_run(request.getfixturevalue("cartpole_run")), "cart-v0", 5)
+        words = [*words, "dataset=cart-v0"]
     short = ["total_frames=160", "schedule.warmup=32", "evaluation.validations=1", "device=cuda"]
     with fake_cuda():
         stop_at(96, lambda: tiny_run("run", *words, *short, "network.head=[8]"))
@@ -71,6 +75,12 @@ def test_a_resumed_replay_is_back_on_the_gpu(tmp_path, monkeypatch):
         monkeypatch.setattr(Learner, "learn", watched)
         rq.resume(tmp_path)
     assert places == {"cuda"}
+
+
+def test_a_replay_must_fit_the_gpu_that_holds_it(tmp_path):
+    words = ["experiment=cartpole", "total_frames=20000000", "replay.capacity=20000000"]
+    with fake_cuda(), pytest.raises(ValueError, match=r"needs 1\.9 GB of memory, and 1\.1 GB is"):
+        tiny_run(tmp_path, *words, "device=cuda")
 
 
 def test_a_users_loop_with_a_cuda_environment():

@@ -330,7 +330,7 @@ class QuantileAgent(DistributionalAgent):
     def completed(self, task: Task, actor: Any, evaluation: bool) -> TensorDictModuleBase:
         if self.conservative and not task.actions.continuous:
             scale = (task.config.network.scale or 1.0) / (1.0 if evaluation else self.learning_unit)
-            plain = {"dueling": False, "noisy": False, "scale": 1.0}
+            plain: dict[str, Any] = {"dueling": False, "noisy": False, "scale": 1.0}
             network = self.network(task, rq.ValueHead, evaluation, **plain)
             actor.prior = rq.BehaviourPrior(network, _PRIOR_WEIGHT * self.conservative * scale)
         return super().completed(task, actor, evaluation)

@@ -1,11 +1,13 @@
 """Each command: a checked config in, a library call, and what is printed."""
 
+import gc
 import json
 import re
 import sys
 from collections.abc import Callable
 from dataclasses import replace
 from datetime import datetime
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -46,7 +48,7 @@ def train(config: TrainConfig) -> None:
     config.check_trainable()
     if config.run_dir is not None:
         RunFolder(config.run_dir).check_unused()
-    from torchrl_rqiqn.training import api
+    api = _imported("training.api")
 
     folders = [f"file://{one.path}" for one in hydra.runtime.config_sources if one.schema == "file"]
     words = [*hydra.overrides.task, f"hydra.searchpath={folders}"]
@@ -55,9 +57,19 @@ def train(config: TrainConfig) -> None:
 
 
 def resume(config: ResumeConfig) -> None:
-    from torchrl_rqiqn.training import api
+    api = _imported("training.api")
 
     _print_run(lambda: api.resume(**vars(config)))
+
+
+def _imported(name: str) -> Any:
+    """With the garbage collector off, which would search torch's modules again and again."""
+    gc.disable()
+    try:
+        return import_module(f"torchrl_rqiqn.{name}")
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def _print_run(work: Callable[[], dict[str, Any]]) -> None:
@@ -80,6 +92,7 @@ def evaluate(config: EvaluateConfig) -> None:
     for scenes in filter(None, (config.scenes, config.env.get("scenes"))):
         if output == Path(scenes).expanduser().resolve():
             raise FileExistsError(f"{output} is the scene file: choose another output")
+    _imported("runs.loading")
     from torchrl_rqiqn.evaluation.metrics import evaluate_actor
     from torchrl_rqiqn.reports import pictures
     from torchrl_rqiqn.runs.loading import isolated, pretrained_boat

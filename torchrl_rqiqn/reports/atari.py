@@ -1,10 +1,8 @@
 """Atari scores: human-normalised, and baseline curves from a CSV file."""
 
 import csv
-import math
 import re
 from collections import defaultdict
-from collections.abc import Mapping
 from pathlib import Path
 from unicodedata import normalize
 

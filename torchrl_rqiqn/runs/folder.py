@@ -73,9 +73,9 @@ class RunFolder:
 
     def write_config(self, config: TrainConfig) -> None:
         values = {"format_version": FORMAT_VERSION, **asdict(replace(config, run_dir=None))}
-        for key, file in self.inputs(config).items():
+        for key, copied in self.inputs(config).items():
             section, name = key.split(".")
-            values[section][name] = file.name
+            values[section][name] = copied.name
         with write_atomically(self.config_file) as file:
             yaml.safe_dump(values, file, sort_keys=False, encoding="utf-8", allow_unicode=True)
 

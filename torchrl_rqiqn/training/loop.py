@@ -42,7 +42,7 @@ class Run:
         self.started, config = time.perf_counter(), task.config
         self.config, self.task, self.folder, self.callbacks = config, task, folder, callbacks
         self.device = pick_device(config.device)
-        check_fits(config, task)
+        check_fits(config, task, self.device)
         # Evaluation has its own copy on the CPU, so it touches nothing that training uses.
         self.evaluation_actor = config.objective.actor(task, evaluation=True).eval()
         seed_everything(task.run_seed())

@@ -42,10 +42,11 @@ def replay_capacity(task: Task) -> int:
     return rows + -rows % task.config.agent.sequence_length
 
 
-def check_fits(config: TrainConfig, task: Task) -> None:
+def check_fits(config: TrainConfig, task: Task, device: torch.device) -> None:
     """Refuses a replay, a network or an update that is too large, before anything is allocated."""
     needed, directory = replay_capacity(task) * task.transition_bytes(), config.replay.directory
-    free = _free_memory()
+    home = device if task.replay_follows_device else torch.device("cpu")
+    free = _free_memory(home)
     if directory is not None and needed > (room := shutil.disk_usage(directory).free):
         raise ValueError(f"the replay needs {_gb(needed)}, and {directory} has {_gb(room)} free")
     if directory is None and needed > free:
@@ -53,7 +54,7 @@ def check_fits(config: TrainConfig, task: Task) -> None:
             f"the replay needs {_gb(needed)} of memory, and {_gb(free)} is free: lower "
             "replay.capacity, or put it on disk with replay.directory=FOLDER"
         )
-    free -= needed if directory is None else 0
+    free = _free_memory(device) - needed * (directory is None and home == device)
     (weights, width), actions = task.network_size, task.actions.count
     if (network := weights * _BYTES_FOR_A_WEIGHT) > free:
         raise ValueError(
@@ -70,7 +71,9 @@ def check_fits(config: TrainConfig, task: Task) -> None:
         )
 
 
-def _free_memory() -> int:
+def _free_memory(device: torch.device) -> int:
+    if device.type == "cuda":
+        return torch.cuda.mem_get_info(device)[0]
     limits = [psutil.virtual_memory().available]
     if hasattr(psutil, "RLIMIT_AS"):  # Linux
         address_space = psutil.Process().rlimit(psutil.RLIMIT_AS)[0]

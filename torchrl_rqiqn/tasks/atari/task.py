@@ -18,6 +18,7 @@ from torchrl_rqiqn.tasks.base.task import Film, Task, show_images
 
 class AtariTask(Task):
     log_every = 250_000  # Dopamine's iteration
+    replay_follows_device = False
     compiles_on_cpu = False  # the time goes into convolutions, which compiling leaves as they are
 
     def most_episodes(self, split: Split) -> int:

@@ -64,6 +64,8 @@ class Task(ABC):
     """The most frames that one logged point may cover."""
     compiles_on_cpu = True
     """Whether compiling makes training faster there."""
+    replay_follows_device = True
+    """Otherwise its storage stays in the host's memory."""
     saves_env = True
     """Whether the base environment has ``get_extra_state``, from which a run can resume."""
 

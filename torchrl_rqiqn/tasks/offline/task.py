@@ -5,7 +5,7 @@ import sys
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cache, cached_property
-from typing import Any
+from typing import Any, cast
 
 import gymnasium
 import torch
@@ -102,7 +102,7 @@ class OfflineTask(GymTask):
             # Minari would call whatever the dataset names. This takes only an environment's class.
             allow_imports_from(self.import_path)
             kind, _ = target_class({"_target_": own.entry_point}, gymnasium.Env, "env.entry_point")
-            return self._made(EnvSpec(own.id, kind))
+            return self._made(EnvSpec(own.id, cast(Any, kind)))
         return super()._registered()
 
     # The stored episodes
