@@ -56,7 +56,7 @@ METHODS = {
     "measured": [],
 }
 ONLINE = {
-    "boat": ["usv"],
+    "boat": ["usv", "total_frames=600_000"],
     "CartPole": ["gym", "env.id=CartPole-v1", *CARTPOLE_NOISE],
     "Acrobot": ["gym", "env.id=Acrobot-v1"],
 }

@@ -26,6 +26,8 @@ class Field:
     def __post_init__(self) -> None:
         if (np.abs(self.flow) > MAX_SPEED).any():
             raise ValueError(f"a current is above {MAX_SPEED:g} m/s: check its units and gaps")
+        if not all(1e-3 <= metres <= 1e6 for metres in self.spacing):
+            raise ValueError(f"nodes must be 0.001 to 1,000,000 m apart, not {self.spacing}")
         if self.land.all():
             raise ValueError("the current has no water")
 
@@ -34,8 +36,8 @@ class Field:
         if record.keys() != {"east", "north", "spacing"}:
             raise ValueError("a grid of currents has the keys east, north and spacing")
         spacing = _numbers(record["spacing"], "spacing")
-        if spacing.shape not in ((), (2,)) or not ((spacing >= 1e-3) & (spacing <= 1e5)).all():
-            raise ValueError("spacing must be one or two numbers from 0.001 to 100,000")
+        if spacing.shape not in ((), (2,)):
+            raise ValueError("spacing must be one or two numbers")
         east, north = (_numbers(record[name], name) for name in ("east", "north"))
         if east.ndim != 2 or east.shape != north.shape or not east.size:
             raise ValueError("east and north must be lists of as many rows, all of one length")

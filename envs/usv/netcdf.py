@@ -49,12 +49,14 @@ def read_currents(
     import xarray
 
     positive(size=size, top_speed=top_speed)
+    if any(ends is not None and len(ends) != 2 for ends in (x, y)):
+        raise ValueError("x and y must each be two numbers")
     if not Path(file).is_file():
         raise ValueError(f"there is no file of currents at {file}")
     try:
         with xarray.open_dataset(Path(file), decode_times=False) as data:
             parts = [_variable(data, east, "east", "x"), _variable(data, north, "north", "y")]
-            flow, spacing = _gridded(parts, {"x": x, "y": y}, select or {})
+            flow, spacing = _gridded(parts, {"x": x, "y": y}, dict(select or {}))
     except (OSError, IndexError, ValueError) as error:
         raise ValueError(f"{file}: {str(error).splitlines()[0]}") from None
     if size is not None:
@@ -113,6 +115,8 @@ def _gridded(
         raise ValueError("its two currents lie on different grids: regrid them to one")
     names = {axis: _axis(parts[0], axis) for axis in "xy"}
     crop = {names[axis]: slice(*sorted(ends)) for axis, ends in limits.items() if ends}
+    spelt = {name.lower(): name for name in parts[0].dims}  # a scene file's keys are lower case
+    select = {spelt.get(name, name): index for name, index in select.items()}
     cropped = [part.isel(select).sortby(list(names.values())).sel(crop) for part in parts]
     sizes = dict(cropped[0].sizes)
     counts = {name: sizes.pop(name) for name in names.values()}

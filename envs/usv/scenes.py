@@ -165,6 +165,8 @@ def _checked(record: Any) -> dict[str, Any]:
 
 
 def _with_land(scene: dict[str, Any], land: list[list[float]]) -> dict[str, Any]:
+    for row in land:
+        _check_row(row, 3, "its land")
     for name in ("start", "goal"):
         if any(math.dist(scene[name], centre) <= radius for *centre, radius in land):
             raise ValueError(f"its {name} lies on land")

@@ -11,6 +11,7 @@ from tests.helpers import AGENTS, ROOT, needs, tiny
 from torchrl_rqiqn import configs
 from torchrl_rqiqn._seeding import derive_seed
 from torchrl_rqiqn.configs.parsing import train_config
+from torchrl_rqiqn.configs.schema import OptimizerConfig
 from torchrl_rqiqn.runs.folder import RunFolder
 from torchrl_rqiqn.tasks import make_task
 
@@ -32,7 +33,7 @@ def trains(folder, *overrides):
     return summary["updates"] > 0 and 0 < moved < 4 * summary["updates"] * config.optimizer.lr
 
 
-@pytest.mark.parametrize("experiment", sorted(set(names("experiment")) - {"pendulum"}))
+@pytest.mark.parametrize("experiment", sorted(set(names("experiment")) - {"pendulum", "offline"}))
 @pytest.mark.parametrize("agent", AGENTS)
 def test_every_experiment_trains_every_agent(experiment, agent, tmp_path, no_pictures):
     assert trains(
@@ -76,7 +77,7 @@ def test_the_switches_combine(agent, seed, tmp_path):
 def test_dopamines_protocol(agent, lr, eps, steps, prioritized, outputs):
     config = train_config(["experiment=atari", f"agent={agent}"])
     own, replay, schedule = config.agent, config.replay, config.schedule
-    assert vars(config.optimizer) == {"lr": lr, "eps": eps, "decay_from": 1, "max_grad_norm": None}
+    assert config.optimizer == OptimizerConfig(lr, eps, 1, max_grad_norm=None, weight_decay=0)
     assert (own.gamma, own.n_step, own.double, own.dueling, own.noisy) == (
         0.99,
         steps,

@@ -71,7 +71,7 @@ def netcdf(file, unit="cm s-1", name="eastward_sea_water_velocity", depths=1):
     y[2, 0] = np.nan
     names = name, "northward_sea_water_velocity"
     variables = {
-        key: (("depth", "i", "j"), np.stack([values] * depths), {"units": unit, "standard_name": n})
+        key: (("Depth", "i", "j"), np.stack([values] * depths), {"units": unit, "standard_name": n})
         for key, values, n in zip("UV", (x, y), names, strict=True)
     }
     axes = {"i": ("i", x[:, 0], {"units": "degrees_east"}), "j": ("j", y[0], {"units": "degree_N"})}
@@ -96,7 +96,7 @@ def test_a_netcdf_field_is_ordered_converted_cropped_and_scaled(tmp_path):
         ({"unit": "furlongs"}, "U has the unknown unit 'furlongs'"),
         ({"unit": "m"}, "U has the unknown unit 'm'"),
         ({"name": "sea_water_temperature"}, "no eastward current"),
-        ({"depths": 2}, "several of depth"),
+        ({"depths": 2}, "several of Depth"),
     ],
 )
 def test_a_file_that_cannot_be_read_as_currents_says_why(tmp_path, options, message):
@@ -114,6 +114,7 @@ def test_a_file_that_cannot_be_read_as_currents_says_why(tmp_path, options, mess
         ({"east": [[None, 0]], "north": [[0, 0]], "spacing": 40}, "start lies on land"),
         ({"same_as": 1}, "an earlier scene"),
         ({"file": "nowhere.nc"}, "no file of currents"),
+        ({"file": "sea.nc", "x": [1]}, "two numbers"),
         ({"file": "sea.nc", "speed": 1}, "speed"),
     ],
 )
@@ -130,7 +131,7 @@ def test_the_black_sea_has_its_published_top_speed(shared):
 @pytest.mark.usefixtures("no_pictures")
 def test_a_run_trains_on_the_users_scenes_and_keeps_them_whole(tmp_path):
     (water := tmp_path / "my water").mkdir()
-    sea = {"file": netcdf(water / "sea.nc").name, "size": 80}
+    sea = {"file": netcdf(water / "sea.nc", depths=2).name, "size": 80, "select": {"Depth": 1}}
     records = [OPEN_WATER | {"current": one} for one in (sea, [0, 1], sea)]
     (water / "scenes.json").write_text(json.dumps(records))
     given, words = Scenes.load(water / "scenes.json"), [f"env.scenes={water}/scenes.json"]

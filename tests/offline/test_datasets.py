@@ -112,6 +112,15 @@ def test_with_no_simulator_it_reports_exports_and_opens_without_its_dataset(call
     assert session.run(["action"], given | {"risk_level": np.float32([1])})[0].tolist() == [3]
 
 
+@pytest.mark.parametrize(
+    "words", ["agent=iqn agent.n_step=2", "agent=qrdqn agent.risk=cvar", "agent=fqf"]
+)
+def test_the_other_quantile_agents_learn_too(words):
+    plant(40)
+    found = train("plant-v0", "agent.gamma=0", *words.split(), frames=60)["evaluation"]
+    assert found["predicted_return"] == pytest.approx(1000, rel=0.2)
+
+
 def test_whole_episodes_are_held_out():
     plant(20)
     task = make_task(train_config(["experiment=offline", "dataset=plant-v0"]))
@@ -162,7 +171,7 @@ def test_a_bad_episode_is_named_before_any_work(spoil, message, tmp_path):
         (3, "", "dataset is required"),
         (3, "dataset=plant-v0 env.id=CartPole-v1", "spaces are not the dataset's"),
         (3, "dataset=plant-v0 objective=cvar", "objective=cvar cannot learn"),
-        (3, "dataset=plant-v0 agent=c51", "agent=c51 cannot learn"),
+        (3, "dataset=plant-v0 agent=c51", "does not apply to agent=c51"),
         (3, "dataset=plant-v0 experiment=cartpole", "needs experiment=offline"),
     ],
 )

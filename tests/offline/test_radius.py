@@ -9,9 +9,11 @@ from torchrl.objectives import HardUpdate
 
 import torchrl_rqiqn as rq
 from tests.helpers import fit, gym_run, stop_at, table_actor, transitions
+from torchrl_rqiqn.configs.schema import OptimizerConfig
 from torchrl_rqiqn.functional.returns import off_policy_returns
 from torchrl_rqiqn.modules import mlp
 from torchrl_rqiqn.runs.folder import RunFolder
+from torchrl_rqiqn.training.optimizer import OptimizerStep
 
 pytestmark = pytest.mark.filterwarnings("ignore:No target network updater")
 
@@ -114,3 +116,14 @@ def test_online_the_radius_is_measured_logged_and_resumed(tmp_path):
     resumed = rq.resume("parts", callbacks=[lambda _, metrics: logged.update(metrics)])
     assert resumed["settled"] == RunFolder("whole").read_summary()["settled"]
     assert logged["train/radius"] > 0 < logged["train/below_0.05"]
+
+
+def test_weight_decay_shrinks_weights_and_spares_a_temperature():
+    weight, temperature = nn.Parameter(torch.ones(2)), nn.Parameter(torch.tensor(-3.0))
+
+    def loss(batch):
+        return {"loss": 0 * (weight.sum() + temperature)}
+
+    step = OptimizerStep(loss, [weight, temperature], OptimizerConfig(0.1, weight_decay=5), False)
+    step.step({"td_error": None})
+    assert (weight.tolist(), temperature.item()) == ([0.5, 0.5], -3)

@@ -321,7 +321,7 @@ class QuantileAgent(DistributionalAgent):
 
     @staticmethod
     def switches() -> tuple[str, ...]:
-        own = "munchausen", "radius.initial", "radius.measured"
+        own = "munchausen", "conservative", "radius.initial", "radius.measured"
         return *own, *DistributionalAgent.switches()
 
     def variant(self, config: TrainConfig) -> list[str]:

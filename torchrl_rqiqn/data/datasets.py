@@ -9,6 +9,7 @@ import shutil
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -26,18 +27,20 @@ from .episodes import name_of
 OUR_METADATA = "torchrl_rqiqn"
 
 
-def dataset_folder(name: str) -> Path:
-    """Where Minari keeps, or would keep, the dataset with that id."""
+def imported_minari(part: str = "") -> Any:
     if find_spec("minari") is None:
         raise ValueError("datasets need their extra: pip install 'torchrl-rqiqn[offline]'")
-    from minari.dataset.minari_dataset import parse_dataset_id
-    from minari.storage import get_dataset_path
+    return import_module(f"minari{part}")
 
+
+def dataset_folder(name: str) -> Path:
+    """Where Minari keeps, or would keep, the dataset with that id."""
+    parse = imported_minari(".dataset.minari_dataset").parse_dataset_id
     try:
-        parse_dataset_id(name)
+        parse(name)
     except (TypeError, ValueError):
         raise ValueError(f"dataset={name} is no Minari id, such as plant/pump-v0") from None
-    return get_dataset_path(name)
+    return imported_minari(".storage").get_dataset_path(name)
 
 
 class Dataset:
@@ -53,26 +56,26 @@ class Dataset:
                 f"there is no dataset {name} at {folder}: set MINARI_DATASETS_PATH to the folder "
                 "that holds it, or add env.download=true"
             )
-        import minari
-
         try:
-            self.minari = minari.load_dataset(name, download=download and not folder.exists())
+            self.minari = imported_minari().load_dataset(name, download=not folder.exists())
         except (KeyError, AssertionError, ImportError) as error:
             raise ValueError(f"dataset {name} cannot be read: {error!r}") from None
         if not self.minari.total_steps:
             raise ValueError(f"dataset {name} is empty")
         self.name, self.leaves = name, list(leaves(self.minari.observation_space))
         self.actions = actions_of(self.minari.action_space, most_joint)
+        self.has_masks = _mask_of(next(self._read([0]))) is not None
 
     def __len__(self) -> int:
         return len(self.minari)
 
     def episodes(self, numbers: Iterable[int]) -> Iterator[TensorDictBase]:
         """Each one's steps ``[T]``, as a collector gives them. One with no step is left out."""
+        return (self._steps(episode) for episode in self._read(numbers) if len(episode.rewards))
+
+    def _read(self, numbers: Iterable[int]) -> Iterator[Any]:
         try:
-            for episode in self.minari.iterate_episodes(list(numbers)):
-                if len(episode.rewards):
-                    yield self._steps(episode)
+            yield from self.minari.iterate_episodes(list(numbers))
         except (KeyError, OSError) as error:
             raise ValueError(f"dataset {self.name} is damaged: {error}") from None
 
@@ -85,7 +88,9 @@ class Dataset:
     def _checked_steps(self, episode: Any) -> TensorDictBase:
         length = len(episode.rewards)
         seen = {leaf.key: leaf.stored(episode.observations) for leaf in self.leaves}
-        if (mask := _mask_of(episode)) is not None:
+        if ((mask := _mask_of(episode)) is not None) != self.has_masks:
+            raise ValueError("every episode must have an action_mask, or none")
+        if mask is not None:
             seen["action_mask"] = self.actions.allowed([torch.from_numpy(mask)])
         reward = torch.tensor(episode.rewards).float().reshape(length, 1)
         action = self.actions.stored(episode.actions)
@@ -130,8 +135,7 @@ def write_dataset(
     """
     if (folder := dataset_folder(name)).exists():
         raise FileExistsError(f"the dataset {name} exists, at {folder}: choose another id")
-    import minari
-
+    minari = imported_minari()
     if root := os.environ.get("MINARI_DATASETS_PATH"):  # Minari cannot write to a relative one
         os.environ["MINARI_DATASETS_PATH"] = os.path.abspath(root)
     actions, parts = actions_of(env.action_space, most_joint), list(leaves(env.observation_space))

@@ -51,5 +51,6 @@ def record(
                 yield [one[one["alive"]] for one in steps.unbind(0)]
 
         about = f"Played by {task.config.agent.name}, with epsilon {epsilon:g} and seed {seed}."
+        most_joint = 0 if task.actions.shape else task.actions.count  # as the policy has them
         with env:
-            return write_dataset(dataset, env, batches(), about, settings, task.actions.count)
+            return write_dataset(dataset, env, batches(), about, settings, most_joint)

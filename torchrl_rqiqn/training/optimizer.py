@@ -51,6 +51,11 @@ class OptimizerStep:
                 norm = torch.nn.utils.get_total_norm(gradients, foreach=self.fused)
                 shrink = (limit / (norm + 1e-6)).clamp_max(1)
                 gradients = [gradient * shrink for gradient in gradients]
+            if decay := self.settings.weight_decay:
+                kept = 1 - decay * self.rate.float()
+                for weight in self.parameters:
+                    if weight.ndim:  # a temperature's logarithm must be free to fall
+                        weight.mul_(kept)
             adam(
                 self.parameters,
                 gradients,
@@ -65,8 +70,7 @@ class OptimizerStep:
                 beta1=0.9,
                 beta2=0.999,
                 eps=self.settings.eps,
-                weight_decay=self.settings.weight_decay,
-                decoupled_weight_decay=True,
+                weight_decay=0,
                 amsgrad=False,
                 maximize=False,
             )

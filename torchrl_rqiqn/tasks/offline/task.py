@@ -15,7 +15,7 @@ from tensordict import TensorDictBase
 from torchrl_rqiqn._imports import allow_imports_from, target_class
 from torchrl_rqiqn._seeding import derive_seed, own_randomness
 from torchrl_rqiqn.configs.schema import TrainConfig
-from torchrl_rqiqn.data.datasets import OUR_METADATA, Dataset
+from torchrl_rqiqn.data.datasets import OUR_METADATA, Dataset, imported_minari
 from torchrl_rqiqn.envs.gym_spaces import leaves
 from torchrl_rqiqn.tasks.base import Split
 from torchrl_rqiqn.tasks.gym.task import GymTask
@@ -46,9 +46,7 @@ class OfflineTask(GymTask):
             self._describe()
 
     def _describe(self) -> None:
-        from minari.serialization import serialize_space
-
-        stored = self.dataset.minari
+        stored, as_text = self.dataset.minari, imported_minari(".serialization").serialize_space
         if len(stored) < 3:
             raise ValueError(
                 f"dataset {self.dataset.name} has {len(stored)} episodes, and at least 3 are "
@@ -56,16 +54,16 @@ class OfflineTask(GymTask):
             )
         self._set(
             dataset=self.dataset.name,
-            observation_space=serialize_space(stored.observation_space),
-            action_space=serialize_space(stored.action_space),
+            observation_space=as_text(stored.observation_space),
+            action_space=as_text(stored.action_space),
             episodes=len(stored),
             steps=stored.total_steps,
-            late_masks=any("action_mask" in steps for steps in self.dataset.episodes([0])),
+            late_masks=self.dataset.has_masks,
         )
         if self.settings.id is None:
             self._set(id="")
             self._take_named_environment(stored.storage.metadata)
-        if self.has_simulator:
+        elif self.has_simulator:
             with own_randomness(0), self.make() as env:
                 _check_same(stored, env)
 
@@ -93,11 +91,10 @@ class OfflineTask(GymTask):
         return bool(self.settings.id) or self.env_factory is not None
 
     def _registered(self) -> gymnasium.Env:
-        from minari.serialization import deserialize_space
-
         own = self.settings
         if not own.id:
-            return _Spaces(*map(deserialize_space, (own.observation_space, own.action_space)))
+            from_text = imported_minari(".serialization").deserialize_space
+            return _Spaces(*map(from_text, (own.observation_space, own.action_space)))
         if own.entry_point and own.id not in gymnasium.registry and ":" not in own.id:
             # Minari would call whatever the dataset names. This takes only an environment's class.
             allow_imports_from(self.import_path)
