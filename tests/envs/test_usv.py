@@ -65,8 +65,8 @@ def test_the_published_simulators_episodes_replay(shared):
 
 def test_seed_348_gives_table_1(shared):
     ours, theirs = benchmark_scenes(), Scenes.load(shared / "usv/table1_scenes.json")
-    for name, value in vars(theirs).items():
-        close(getattr(ours, name), value, 1e-8)
+    for name in theirs.to_list()[0]:
+        close(getattr(ours, name), getattr(theirs, name), 1e-8)
 
 
 def test_the_first_benchmark_scene():

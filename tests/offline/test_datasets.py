@@ -83,7 +83,7 @@ def test_it_learns_from_random_play_and_is_tried_in_the_datasets_environment():
     record_random("Count", 400, "+env.kwargs.reward_unit=0.001")
     found = train("our/Count-v0", frames=200)["evaluation"]
     assert found["logged_return"] < 0.0005 < 0.00085 < found["return"]
-    assert found["held_out_steps"] == 40
+    assert found["held_out_episodes"] == 40
 
 
 def test_it_learns_continuous_actions_in_odd_units():

@@ -44,7 +44,7 @@ def held_out_figures(
         logged.append(returns_to_go(after["reward"].T, gamma)[0, 0])
     predicted, coverage = torch.cat(starts).double(), below / count
     return {
-        "held_out_steps": count,
+        "held_out_episodes": len(starts),
         "held_out_below_0.05": float(coverage[0]),
         "held_out_calibration_error": float((coverage - COVERAGE_TAU).abs().mean()),
         "held_out_coverage": coverage_by_fraction(coverage),

@@ -11,7 +11,7 @@ from .atari import human_normalised
 from .statistics import interquartile_mean, mean_interval
 from .tables import as_text, number, table
 
-_COUNTS = ("episodes", "calibration_steps", "held_out_steps")
+_COUNTS = ("episodes", "calibration_steps", "held_out_episodes")
 
 
 @dataclass

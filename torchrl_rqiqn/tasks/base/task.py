@@ -166,10 +166,7 @@ class Task(ABC):
 
     def with_seed(self, seed: int) -> "Task":
         other = copy.copy(self)
-        other.config, other.trained_settings = (
-            replace(self.config, seed=seed),
-            self.trained_settings,
-        )
+        other.config = replace(self.config, seed=seed)
         return other
 
     # Specs
