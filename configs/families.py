@@ -2,6 +2,7 @@
 
 import pkgutil
 from dataclasses import fields
+from functools import cache
 from importlib import import_module
 from typing import Any
 
@@ -27,6 +28,7 @@ def _agent_families() -> list[Any]:
     return [family("agents", name) for name in family_names("agents")]
 
 
+@cache
 def every_agent_key() -> dict[str, Any]:
     """The keys and defaults of all families, since one experiment has values for several."""
     each = (OmegaConf.to_container(OmegaConf.structured(kind)) for kind in _agent_families())
@@ -41,14 +43,15 @@ def agent_family(head: str, continuous: bool) -> Any:
 
 def own_agent_values(values: dict[str, Any], settings: Any) -> dict[str, Any]:
     """``values`` without those for other families. One of their switches that is on is an error."""
-    own = {one.name for one in fields(settings)}
+    own, foreign = {one.name for one in fields(settings)}, set[str]()
     for kind in _agent_families():
+        foreign |= {one.name for one in fields(kind)} - own
         for switch in kind.switches():
-            on = OmegaConf.select(OmegaConf.create(values), switch)
-            if on and switch.partition(".")[0] not in own:
+            name, _, inner = switch.partition(".")
+            on = values.get(name)
+            if name not in own and (on.get(inner) if isinstance(on, dict) else on):
                 hint = " without actions=continuous" * (kind is family("agents", "continuous"))
                 raise ValueError(
                     f"agent.{switch} does not apply to agent={values.get('name')}{hint}"
                 )
-    foreign = every_agent_key().keys() - own
     return {key: value for key, value in values.items() if key not in foreign}

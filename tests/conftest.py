@@ -17,8 +17,17 @@ def pytest_runtest_setup(item):
         pytest.skip("no CUDA device")
 
 
+def pytest_collection_modifyitems(items):
+    """The longest goes first, so that no worker is left with it at the end."""
+    items.sort(key=lambda item: item.path.name != "test_ray.py")
+
+
 def pytest_collection_finish():
     gc.freeze()  # or every full collection searches all that has been imported
+
+
+def pytest_sessionfinish():
+    gc.unfreeze()
 
 
 @pytest.fixture(autouse=True)

@@ -45,8 +45,8 @@ def draw_scene(axes: Axes, scene: Scenes, physics: Physics | None = None) -> Non
             axes.add_patch(Circle((centre_x, centre_y), radius, color="#c2389b", zorder=2))
     for point, marker, area in ((scene.start[0], "o", 80), (scene.goal[0], "*", 260)):
         axes.scatter(
-            point[:1].cpu(),
-            point[1:].cpu(),
+            point[:1].tolist(),
+            point[1:].tolist(),
             s=area,
             marker=marker,
             c="gold",
@@ -74,7 +74,7 @@ def plot_paths(
         axes = figure.add_subplot(rows, columns, index + 1)
         draw_scene(axes, scenes[index], physics)
         for number, (label, per_scene) in enumerate(paths.items()):
-            x, y = per_scene[index][:, :2].cpu().T
+            x, y = per_scene[index][:, :2].cpu().numpy().T
             colour = _PATH_COLOURS[number % len(_PATH_COLOURS)]
             axes.plot(x, y, color=colour, label=label, zorder=3, marker="o", markevery=[-1], ms=4)
         axes.set_title(titles[index] if titles else "", fontsize=10)

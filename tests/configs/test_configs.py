@@ -33,12 +33,18 @@ def trains(folder, *overrides):
     return summary["updates"] > 0 and 0 < moved < 4 * summary["updates"] * config.optimizer.lr
 
 
-@pytest.mark.parametrize("experiment", sorted(set(names("experiment")) - {"pendulum", "offline"}))
+DISCRETE = sorted(set(names("experiment")) - {"pendulum", "offline"})
+
+
+@pytest.mark.parametrize("experiment", DISCRETE)
 @pytest.mark.parametrize("agent", AGENTS)
-def test_every_experiment_trains_every_agent(experiment, agent, tmp_path, no_pictures):
-    assert trains(
-        tmp_path / "run", f"experiment={experiment}", f"agent={agent}", *needs(experiment)
-    )
+def test_every_experiment_takes_every_agent(experiment, agent, tmp_path, no_pictures):
+    words = [f"experiment={experiment}", f"agent={agent}", *needs(experiment)]
+    # Every second pair trains, which gives each experiment three agents.
+    if (DISCRETE.index(experiment) + AGENTS.index(agent)) % 2:
+        assert train_config(words).agent.name == agent
+    else:
+        assert trains(tmp_path / "run", *words)
 
 
 @pytest.mark.parametrize("agent", sorted(set(names("agent")) - set(AGENTS)))

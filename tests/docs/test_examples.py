@@ -16,6 +16,7 @@ def example(monkeypatch):
     return lambda name: importlib.import_module(name).main
 
 
+@pytest.mark.filterwarnings("ignore::FutureWarning:torchrl", "ignore:DQNTrainer is an experimental")
 def test_the_stock_trainer(example):
     results = example("trainer")()
     assert results["return"] > 100  # random play lasts 22 steps

@@ -50,6 +50,7 @@ gymnasium.register("Guess-v0", Guess)
 @pytest.mark.parametrize(
     "name", ["CartPole-v1", "FrozenLake-v1", "Blackjack-v1", "Taxi-v4", "Guess-v0"]
 )
+@pytest.mark.filterwarnings("ignore:.*WARN")  # one task is sloppy on purpose
 def test_specs(name):
     check_env_specs(rq.GymBatch(partial(gymnasium.make, name), 3), break_when_any_done=False)
 

@@ -110,6 +110,7 @@ def test_a_compiled_policy_follows_weights_risk_and_masks():
 
 
 @needs_compiler
+@pytest.mark.filterwarnings("ignore:No target network updater")
 def test_compiled_equals_eager_with_fresh_randomness():
     envs = [USVEnv(8, seed=0, substeps=2) for _ in range(2)]
     envs[1].compile()

@@ -83,6 +83,7 @@ def test_a_replay_must_fit_the_gpu_that_holds_it(tmp_path):
         tiny_run(tmp_path, *words, "device=cuda")
 
 
+@pytest.mark.filterwarnings("ignore:No target network updater")
 def test_a_users_loop_with_a_cuda_environment():
     with fake_cuda():
         env = USVEnv(4, device="cuda").append_transform(BoatFeatures(1))

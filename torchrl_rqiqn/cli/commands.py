@@ -64,9 +64,11 @@ def resume(config: ResumeConfig) -> None:
 
 def _imported(name: str) -> Any:
     """With the garbage collector off, which would search torch's modules again and again."""
+    if (name := f"torchrl_rqiqn.{name}") in sys.modules:  # in a sweep, a job's garbage must go
+        return sys.modules[name]
     gc.disable()
     try:
-        return import_module(f"torchrl_rqiqn.{name}")
+        return import_module(name)
     finally:
         gc.freeze()
         gc.enable()

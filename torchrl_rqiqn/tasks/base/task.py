@@ -10,6 +10,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
@@ -368,6 +369,7 @@ class Task(ABC):
 
 def show_images(axes: Axes, images: Any) -> Callable[[int], list[Artist]]:
     """A film's drawing function, for grey or colour uint8 images."""
+    images = np.asarray(images)
     screen = axes.imshow(images[0], cmap="gray", vmin=0, vmax=255)
     axes.set_axis_off()
 
