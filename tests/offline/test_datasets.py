@@ -121,6 +121,19 @@ def test_the_other_quantile_agents_learn_too(words):
     assert found["predicted_return"] == pytest.approx(1000, rel=0.2)
 
 
+def test_validation_stops_before_the_noise_is_memorised():
+    task = make_task(train_config(["experiment=gym", "env.id=torchrl_rqiqn.envs.signs:Signs-v0"]))
+    rq.record(task, RandomPolicy(task.action_spec), "signs-v0", 30)
+    losses = []
+
+    def watch(_, metrics):
+        losses.extend(x for tag, x in metrics.items() if tag == "validation/check_loss")
+
+    words = "dataset=signs-v0 agent=iqn_check total_frames=250 evaluation.validations=10"
+    summary = rq.train([*SMALL.split(), *words.split()], callbacks=[watch])
+    assert summary["weights_from_frame"] == 25 * (1 + np.argmin(losses)) < 200
+
+
 def test_whole_episodes_are_held_out():
     plant(20)
     task = make_task(train_config(["experiment=offline", "dataset=plant-v0"]))

@@ -85,10 +85,14 @@ class Settings:
         """The figures of validation episodes, and the score by which weights are compared."""
         import torch
 
+        from torchrl_rqiqn.evaluation.held_out import held_out_loss
         from torchrl_rqiqn.evaluation.metrics import measure
         from torchrl_rqiqn.tasks import Split
 
         config, level = task.config, self.level_of(actor)
+        if (stored := task.stored_episodes(Split.VALIDATION)) is not None:
+            loss = held_out_loss(actor, stored, config.agent.gamma)
+            return {"check_loss": loss}, [-loss]
         # A task's own score, such as success, stands unless the run was trained to be cautious.
         by_risk = not (self.is_neutral(actor) or actor.risk.in_keys) and (
             config.env.score == "return" or config.agent.risk != "mean"

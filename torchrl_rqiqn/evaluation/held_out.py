@@ -7,6 +7,7 @@ import torch
 from tensordict import TensorDictBase
 
 from torchrl_rqiqn.data.episodes import returns_to_go
+from torchrl_rqiqn.functional import quantile_regression_loss
 from torchrl_rqiqn.functional.returns import off_policy_returns
 from torchrl_rqiqn.functional.tail import conditional_value_at_risk, value_at_risk
 from torchrl_rqiqn.modules import GridFractions, QuantileModule
@@ -53,3 +54,22 @@ def held_out_figures(
         "predicted_var_0.05": value_at_risk(predicted, 0.05),
         "predicted_cvar_0.05": conditional_value_at_risk(predicted, 0.05),
     }
+
+
+@torch.no_grad()
+def held_out_loss(actor: QuantileModule, episodes: Iterable[TensorDictBase], gamma: float) -> float:
+    """The mean check loss of the logged returns, which rises once a network memorises.
+
+    A cut episode's rest is the predicted mean.
+    """
+    total, count = 0.0, 0
+    for steps in episodes:
+        rewards, last = steps["next", "reward"].T.clone(), steps["next"][-1:].copy()
+        if not last["terminated"]:
+            rewards[0, -1] += gamma * PredictingPolicy(actor, _TAU)(last)["predicted"].mean()
+        returns = returns_to_go(rewards, gamma).T.float().split(_ROWS)
+        for part, wanted in zip(steps.split(_ROWS), returns, strict=True):
+            predicted = actor.taken(actor.quantiles(part, _TAU), part["action"])
+            total += float(quantile_regression_loss(predicted, wanted, _TAU).sum())
+        count += len(steps)
+    return total / (count * len(_TAU))

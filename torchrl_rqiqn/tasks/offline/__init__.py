@@ -56,7 +56,5 @@ class Settings(gym.Settings):
         }
         for name in filter(refused.get, refused):
             raise ValueError(f"{name} cannot learn from a stored dataset")
-        if self.id == "" and config.evaluation.validations:
-            raise ValueError("validation needs an environment: set evaluation.validations=0")
         if (self.steps or 0) > config.replay.capacity:
             raise ValueError(f"replay.capacity must hold the dataset's {self.steps:,} steps")
