@@ -61,7 +61,7 @@ def real(name: str, seed: int, whole: bool) -> dict[str, Any]:
 def run(study: str, seed: int) -> None:
     record = partial(recorded, "risk")
     if study == "exact":
-        for name, level in EXACT if seed < 3 else EXACT[:2]:
+        for name, level in EXACT:
             record(f"{name} {level} {seed}", partial(gamble, name, level, seed))
     elif study == "unseen":
         record(f"Maze {UNSEEN_LEVEL} {seed}", partial(gamble, "Maze", UNSEEN_LEVEL, seed, seed))

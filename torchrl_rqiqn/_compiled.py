@@ -102,9 +102,9 @@ class Compiled:
         examples = [tensor.detach().clone() for tensor in inputs]
         try:
             program = self._compile(self._trace(flat_function, examples), examples)
-            return _CudaGraph(
-                program, examples, self._undone
-            ) if self.cuda_graphs else program, names
+            if self.cuda_graphs:
+                program = _CudaGraph(program, examples, self._undone)
+            return program, names
         # A fault of the function itself is raised again by its eager run.
         except Exception as error:
             report_failure(error)

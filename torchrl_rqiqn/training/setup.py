@@ -10,8 +10,6 @@ from torchrl_rqiqn._compiled import has_compiler
 from torchrl_rqiqn.configs.schema import TrainConfig
 from torchrl_rqiqn.tasks import Task
 
-_UPDATES_TO_PAY = 10_000
-"""Compiling takes up to a minute, and saves some milliseconds in each update."""
 _BYTES_FOR_A_WEIGHT = 40
 """Three networks, Adam's two means, gradients, and the copies that are saved, in float32."""
 _CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
@@ -33,7 +31,9 @@ def pick_device(name: str) -> torch.device:
 def should_compile(task: Task, device: torch.device) -> bool:
     config = task.config
     updates = config.total_frames // config.schedule.update_every
-    pays = updates >= _UPDATES_TO_PAY and (task.compiles_on_cpu or device.type != "cpu")
+    pays = updates >= task.updates_worth_compiling and (
+        task.compiles_on_cpu or device.type != "cpu"
+    )
     return (pays if config.compile is None else config.compile) and has_compiler()
 
 

@@ -65,6 +65,8 @@ class Task(ABC):
     """The most frames that one logged point may cover."""
     compiles_on_cpu = True
     """Whether compiling makes training faster there."""
+    updates_worth_compiling = 10_000
+    """Compiling takes up to a minute, and saves some milliseconds in each update."""
     replay_follows_device = True
     """Otherwise its storage stays in the host's memory."""
     saves_env = True

@@ -39,6 +39,8 @@ class _Spaces(gymnasium.Env):
 
 
 class OfflineTask(GymTask):
+    updates_worth_compiling = 5000  # only the update is compiled
+
     def __init__(self, config: TrainConfig, *factories: Any) -> None:
         super().__init__(config, *factories)
         self._described: dict[str, Any] = {}
