@@ -269,6 +269,7 @@ def tables() -> dict[str, str]:
         for size, method in itertools.product(SIZES, [*METHODS, *CONTROLS, "d3rlpy"]):
             if rows := rows_of(f"{name} {size} ", method):
                 mean = {key: statistics.mean(row[key] for row in rows) for key in rows[0]}
+                mean["cvar error"] = statistics.mean(abs(row["cvar error"]) for row in rows)
                 shares = [100 * row["below"] for row in rows]
                 below = f"{100 * mean['below']:.1f} ({min(shares):.0f} to {max(shares):.0f})"
                 others = (f"{mean[key]:.3g}" for key in ("check", "cvar error", "return"))
