@@ -190,7 +190,7 @@ def test_a_bad_episode_is_named_before_any_work(spoil, message, tmp_path):
 )
 def test_mistakes_are_named_and_nothing_is_downloaded(episodes, words, message, call, monkeypatch):
     plant(episodes)
-    monkeypatch.setattr("minari.storage.hosting.download_dataset", pytest.fail)
+    monkeypatch.setattr("minari.download_dataset", pytest.fail)
     assert message in call("train", "experiment=offline", *words.split())
 
 
@@ -202,6 +202,20 @@ def test_a_dataset_can_name_only_an_environment(tmp_path, capsys):
     assert "return" not in train("plant-v0", frames=2)["evaluation"]
     assert "must be a subclass of Env" in capsys.readouterr().err
     assert not (tmp_path / "made").exists()
+    metadata = json.loads(file.read_text())
+    del metadata["action_space"]
+    file.write_text(json.dumps(metadata))
+    with pytest.raises(ValueError, match="does not state its spaces"):
+        train("plant-v0")
+    assert not (tmp_path / "made").exists()
+
+
+def test_a_run_neither_downloads_nor_ignores_a_mistyped_environment():
+    record_random("Short", 3)
+    train("our/Short-v0", "run_dir=run", "env.download=true", frames=2)
+    assert not RunFolder("run").read_config().env.download
+    with pytest.raises(ValueError, match=r"cannot make env\.id=Shrot-v0"):
+        rq.evaluate("run", env={"id": "Shrot-v0"})
 
 
 def test_a_stored_step_leads_to_the_next(monkeypatch):

@@ -56,8 +56,15 @@ class Dataset:
                 f"there is no dataset {name} at {folder}: set MINARI_DATASETS_PATH to the folder "
                 "that holds it, or add env.download=true"
             )
+        minari = imported_minari()
+        if not folder.exists():
+            minari.download_dataset(name)
         try:
-            self.minari = imported_minari().load_dataset(name, download=not folder.exists())
+            stated = minari.dataset.minari_storage.MinariStorage.read_raw_metadata(folder / "data")
+            # To find them, Minari would call whatever the dataset names as its environment.
+            if not {"observation_space", "action_space"} <= stated.keys():
+                raise ValueError(f"dataset {name} does not state its spaces")
+            self.minari = minari.load_dataset(name)
         except (KeyError, AssertionError, ImportError) as error:
             raise ValueError(f"dataset {name} cannot be read: {error!r}") from None
         if not self.minari.total_steps:

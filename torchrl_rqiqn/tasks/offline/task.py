@@ -56,6 +56,7 @@ class OfflineTask(GymTask):
             )
         self._set(
             dataset=self.dataset.name,
+            download=False,  # whoever opens this run has not asked for it
             observation_space=as_text(stored.observation_space),
             action_space=as_text(stored.action_space),
             episodes=len(stored),
@@ -71,7 +72,7 @@ class OfflineTask(GymTask):
 
     def _set(self, **changes: Any) -> None:
         self._described |= changes
-        self.settings = replace(self.settings, **changes)
+        self.settings = self.trained_settings = replace(self.settings, **changes)
 
     def _take_named_environment(self, metadata: dict[str, Any]) -> None:
         if (text := metadata.get("eval_env_spec") or metadata.get("env_spec")) is None:
@@ -97,7 +98,8 @@ class OfflineTask(GymTask):
         if not own.id:
             from_text = imported_minari(".serialization").deserialize_space
             return _Spaces(*map(from_text, (own.observation_space, own.action_space)))
-        if own.entry_point and own.id not in gymnasium.registry and ":" not in own.id:
+        named = own.entry_point and own.id == self.trained_settings.id
+        if named and own.id not in gymnasium.registry:
             # Minari would call whatever the dataset names. This takes only an environment's class.
             allow_imports_from(self.import_path)
             kind, _ = target_class({"_target_": own.entry_point}, gymnasium.Env, "env.entry_point")
@@ -171,4 +173,4 @@ def _check_same(stored: Any, env: gymnasium.Env) -> None:
 
 @cache
 def _note(line: str) -> None:
-    print(" ".join(line.split()), file=sys.stderr)
+    print("".join(letter if letter.isprintable() else " " for letter in line), file=sys.stderr)
