@@ -7,10 +7,12 @@ READY := .venv/.installed
 install: $(READY)
 
 # torch goes first and alone: asked for by exact version, pip takes a CPU build where it has one.
+# Bytecode is made on all cores, where pip would use one. A few shipped files never compile.
 $(READY): setup.cfg constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet $$(grep '^torch==' constraints.txt)
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	$(BIN)/pip install --quiet --no-compile $$(grep '^torch==' constraints.txt)
+	$(BIN)/pip install --quiet --no-compile --constraint constraints.txt --editable '.[dev]'
+	$(BIN)/python -m compileall -qq -j 0 .venv/lib || true
 	touch $@
 
 train: $(READY)
