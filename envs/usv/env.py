@@ -244,7 +244,5 @@ class USVEnv(EnvBase):
         self._pool.load_state_dict(state["pool"])
         if state["boats"]:
             *world, observation = state["boats"]
-            self._world, self._observation = (
-                World(*world).to(self.device),
-                observation.to(self.device),
-            )
+            self._world = World(*world).to(self.device)
+            self._observation = observation.to(self.device)

@@ -39,10 +39,8 @@ class FieldTable:
         if key not in self._known:
             field = self._field(current)
             rows, columns, _ = field.flow.shape
-            grid, self.count = (
-                [self.count, columns, rows, *field.spacing],
-                self.count + rows * columns,
-            )
+            grid = [self.count, columns, rows, *field.spacing]
+            self.count += rows * columns
             if self.count > MAX_CELLS:
                 raise ValueError(f"the fields of currents have over {MAX_CELLS:,} nodes in all")
             self.nodes.append(field.without_land().flow.reshape(-1, 2))

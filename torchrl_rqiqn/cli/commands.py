@@ -15,6 +15,7 @@ from hydra.core.hydra_config import HydraConfig
 from hydra.types import RunMode
 
 from torchrl_rqiqn._files import write_atomically
+from torchrl_rqiqn._text import printable
 from torchrl_rqiqn.configs.commands import (
     CalibrateConfig,
     EvaluateConfig,
@@ -31,7 +32,6 @@ from torchrl_rqiqn.configs.schema import TrainConfig
 from torchrl_rqiqn.reports.tables import (
     alarms_table,
     number,
-    printable,
     results_table,
     shift_tables,
 )

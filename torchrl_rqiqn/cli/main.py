@@ -16,9 +16,9 @@ from omegaconf import DictConfig
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 from yaml import YAMLError
 
+from torchrl_rqiqn._text import printable
 from torchrl_rqiqn.configs.commands import COMMANDS
 from torchrl_rqiqn.configs.parsing import hydra_word, parse
-from torchrl_rqiqn.reports.tables import printable
 
 _USER_ERRORS = (
     ValueError,

@@ -7,10 +7,11 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from torchrl_rqiqn._text import printable
+
 from .atari import game_key
 from .comparison import Group
 from .statistics import mean_interval
-from .tables import printable
 
 _EMULATOR_FRAMES = 4
 _GROUPS_IN_A_PANEL, _GROUPS_WITH_BANDS = 8, 4

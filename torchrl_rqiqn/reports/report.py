@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
+from torchrl_rqiqn._text import printable
 from torchrl_rqiqn.configs.parsing import flatten
 from torchrl_rqiqn.runs.folder import RunFolder
 
@@ -18,7 +19,7 @@ from .atari import game_key, read_baseline
 from .comparison import Result, atari_table, group_runs, statistics_tables
 from .figures import plot_curves
 from .files import save_figure, save_markdown
-from .tables import as_text, numbers_of, printable
+from .tables import as_text, numbers_of
 
 _MOST_GROUPS_IN_FULL = 6
 _NO_BEARING = (

@@ -4,16 +4,13 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from torchrl_rqiqn._text import printable
+
 FRACTIONS = (
     *("success", "success_strict", "collision", "timeout", "left_map"),
     *("crossing_rate", "alarm_rate", "held_out_below_0.05"),
 )
 """Metrics that are stored as fractions of 1 and shown as percentages."""
-
-
-def printable(value: object) -> str:
-    """Users' text on one line, with nothing that a terminal would act on."""
-    return "".join(letter if letter.isprintable() else " " for letter in str(value))
 
 
 def as_text(value: object) -> str:

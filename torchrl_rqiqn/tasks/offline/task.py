@@ -14,6 +14,7 @@ from tensordict import TensorDictBase
 
 from torchrl_rqiqn._imports import allow_imports_from, target_class
 from torchrl_rqiqn._seeding import derive_seed, own_randomness
+from torchrl_rqiqn._text import printable
 from torchrl_rqiqn.configs.schema import TrainConfig
 from torchrl_rqiqn.data.datasets import OUR_METADATA, Dataset, imported_minari
 from torchrl_rqiqn.envs.gym_spaces import leaves
@@ -173,4 +174,4 @@ def _check_same(stored: Any, env: gymnasium.Env) -> None:
 
 @cache
 def _note(line: str) -> None:
-    print("".join(letter if letter.isprintable() else " " for letter in line), file=sys.stderr)
+    print(printable(line), file=sys.stderr)
