@@ -41,6 +41,7 @@ class EvaluateConfig(PolicyConfig):
     scenes: str | None = None
     episodes: int | None = None
     calibration_episodes: int | None = None
+    device: str = "cpu"  # the policy's; or cuda, cuda:N, auto
     output: str | None = None  # a JSON file for the figures
     figures: str | None = None  # a folder for pictures of paths and calibration
     video: str | None = None  # a GIF of one episode beside its return distribution

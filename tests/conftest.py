@@ -1,11 +1,13 @@
 import gc
 import os
 import sys
+from contextlib import nullcontext
 
 import pytest
 import torch
 
-from tests.helpers import SHARED, tiny_run
+from tests.fake_cuda import fake_cuda
+from tests.helpers import SHARED, needs_cuda, tiny_run
 from torchrl_rqiqn.cli.main import main
 
 os.environ["OMP_NUM_THREADS"] = "1"  # for the processes that tests start
@@ -52,6 +54,17 @@ def cartpole_run(tmp_path_factory):
     return tiny_run(
         tmp_path_factory.mktemp("cartpole") / "run", "experiment=cartpole", "agent=qrdqn"
     )
+
+
+@pytest.fixture(
+    params=[
+        pytest.param(fake_cuda, id="rules"),
+        pytest.param(nullcontext, id="gpu", marks=needs_cuda),
+    ]
+)
+def cuda(request):
+    """A context with a device "cuda": CUDA's rules on the CPU, and then a real GPU."""
+    return request.param
 
 
 @pytest.fixture

@@ -55,10 +55,11 @@ class Compiled:
 
     Args:
         state: the tensors, other than its inputs, that ``function`` changes.
+        cuda_graphs: on a GPU, launch all of the program's kernels with one call.
     """
 
     def __init__(
-        self, function: Callable[..., Any], state: Sequence[Tensor] = (), cuda_graphs: bool = False
+        self, function: Callable[..., Any], state: Sequence[Tensor] = (), cuda_graphs: bool = True
     ) -> None:
         self.function, self.state, self.cuda_graphs = function, state, cuda_graphs
         self._programs: dict[tuple[Any, ...], tuple[Any, list[Any] | None]] = {}
@@ -102,7 +103,7 @@ class Compiled:
         examples = [tensor.detach().clone() for tensor in inputs]
         try:
             program = self._compile(self._trace(flat_function, examples), examples)
-            if self.cuda_graphs:
+            if self.cuda_graphs and examples[0].is_cuda:
                 program = _CudaGraph(program, examples, self._undone)
             return program, names
         # A fault of the function itself is raised again by its eager run.
@@ -148,7 +149,7 @@ class Compiled:
 
 
 class _CudaGraph:
-    """Replays a program's kernels on inputs of its own. It has never run on a GPU.
+    """Replays a program's kernels on inputs of its own.
 
     Inductor's own graphs refuse a program that changes its weights, unless Dynamo traced it.
     """

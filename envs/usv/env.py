@@ -121,22 +121,22 @@ class USVEnv(EnvBase):
 
     def _reset(self, tensordict: TensorDictBase | None = None, **_: Any) -> TensorDictBase:
         chosen = None if tensordict is None else tensordict.get("_reset", None)
-        return TensorDict(self._restart(chosen), self.batch_size, self.device)
+        index = None if chosen is None else chosen.view(-1).nonzero().view(-1)
+        return TensorDict(self._restart(index), self.batch_size, self.device)
 
     def maybe_reset(self, tensordict: TensorDictBase) -> TensorDictBase:
         """Resets the boats that are done. A reset describes every boat, so it needs no merging."""
         done = tensordict.get("done", None)
-        if done is not None and done.any():
-            for name, entry in self._restart(done).items():
+        if done is not None and len(index := done.view(-1).nonzero().view(-1)):
+            for name, entry in self._restart(index).items():
                 tensordict.set(name, entry)
         return tensordict
 
-    def _restart(self, chosen: Tensor | None) -> dict[str, Tensor]:
-        if chosen is None or self._world is None:
+    def _restart(self, index: Tensor | None) -> dict[str, Tensor]:
+        if index is None or self._world is None:
             fresh, self._observation = self._new_scenes(self._every_boat)
             self._world = fresh.with_boats(part.contiguous() for part in fresh.each_boats)
         else:
-            index = chosen.view(-1).nonzero().view(-1)
             fresh, observation = self._new_scenes(index)
             self._world = self._world.put(index, fresh)
             self._observation = self._observation.index_copy(0, index, observation)

@@ -12,7 +12,16 @@ from torchrl.data import Categorical
 from torchrl.envs import ExplorationType, set_exploration_type
 
 import torchrl_rqiqn as rq
-from tests.helpers import AGENTS, needs_compiler, needs_cuda, rqiqn, table_actor, tiny, tiny_run
+from tests.helpers import (
+    AGENTS,
+    needs_compiler,
+    needs_cuda,
+    rqiqn,
+    stop_at,
+    table_actor,
+    tiny,
+    tiny_run,
+)
 from torchrl_rqiqn._compiled import Compiled
 from torchrl_rqiqn.configs.parsing import train_config
 from torchrl_rqiqn.envs.usv import BoatFeatures, USVEnv
@@ -215,9 +224,30 @@ def test_without_a_compiler_each_compiled_part_says_so_and_runs(monkeypatch, cap
     assert "no C++ compiler" in capsys.readouterr().err
 
 
+ON_A_GPU = {
+    "boat": ["experiment=usv", "replay.prioritized=true"],
+    "masks": ["experiment=gym", "env.id=Taxi-v4", "agent=rainbow", "network.scale=10"],
+    "cvar": ["experiment=cartpole", "objective=cvar"],
+    "continuous": ["experiment=pendulum"],
+    "atari": ["experiment=atari_fast", "total_frames=160", "env.max_steps=10", "bfloat16=false"],
+}
+
+
 @needs_cuda
-def test_cuda_graphs_give_the_same_weights(tmp_path):
-    words = ["device=cuda", "compile=true", "replay.prioritized=true", "optimizer.eps=1e-3"]
-    runs = [tiny_run(tmp_path / str(on), *words, f"cuda_graphs={on}") for on in (False, True)]
-    weights = (RunFolder(run).load_weights("last") for run in runs)
-    torch.testing.assert_close(*weights, rtol=0, atol=1e-4)
+@pytest.mark.parametrize("case", ON_A_GPU)
+def test_cuda_graphs_give_the_eager_weights_and_resume_exactly(case, tmp_path):
+    def run(name, *words):
+        return tiny_run(
+            tmp_path / name, *ON_A_GPU[case], "device=cuda", "optimizer.eps=1e-3", *words
+        )
+
+    run("eager", "compile=false")
+    run("graphs", "compile=true")
+    stop_at(96, lambda: run("resumed", "compile=true"))
+    rq.resume(tmp_path / "resumed")
+    eager, graphs, resumed = (
+        RunFolder(tmp_path / name).load_weights("last") for name in ("eager", "graphs", "resumed")
+    )
+    torch.testing.assert_close(graphs, eager, rtol=0, atol=1e-3)
+    if case != "atari":  # an emulator's state cannot be saved
+        torch.testing.assert_close(resumed, graphs, rtol=0, atol=0)

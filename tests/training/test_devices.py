@@ -50,31 +50,48 @@ def test_the_check_finds_what_it_is_for():
     ],
     ids=lambda words: "-".join(word.split("=")[1] for word in words[:3]),
 )
-def test_a_run_keeps_to_cudas_rules_through_a_resume(words, tmp_path, monkeypatch, request):
+def test_a_run_keeps_to_cudas_rules_through_a_resume(words, cuda, tmp_path, monkeypatch, request):
     monkeypatch.chdir(tmp_path)
     if "experiment=offline" in words:
         monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path))
         rq.record(*rq.load_run(request.getfixturevalue("cartpole_run")), "cart-v0", 5)
         words = [*words, "dataset=cart-v0"]
     short = ["total_frames=160", "schedule.warmup=32", "evaluation.validations=1", "device=cuda"]
-    with fake_cuda():
+    short += ["evaluation.calibration_episodes=2"]
+    with cuda():
         stop_at(96, lambda: tiny_run("run", *words, *short, "network.head=[8]"))
         assert rq.resume("run")["updates"] == 8
     assert all(parameter.is_cpu for parameter in rq.load_policy("run").parameters())
 
 
-def test_a_resumed_replay_is_back_on_the_gpu(tmp_path, monkeypatch):
+def test_a_resumed_replay_is_back_on_the_gpu(cuda, tmp_path, monkeypatch):
     places, learn = set(), Learner.learn
 
     def watched(self, frames):
         places.add(self.replay.storage[:1]["action"].device.type)
         return learn(self, frames)
 
-    with fake_cuda():
+    with cuda():
         stop_at(96, lambda: tiny_run(tmp_path, "experiment=cartpole", "device=cuda"))
         monkeypatch.setattr(Learner, "learn", watched)
         rq.resume(tmp_path)
     assert places == {"cuda"}
+
+
+def test_evaluation_acts_on_the_gpu_and_gives_the_cpus_figures(cuda, boat_run, monkeypatch):
+    places, forward = set(), rq.QuantileActor.forward
+
+    def watched(self, state):
+        places.add(state["features"].device.type)
+        return forward(self, state)
+
+    expected = rq.evaluate(boat_run, calibration_episodes=2)
+    monkeypatch.setattr(rq.QuantileActor, "forward", watched)
+    with cuda():
+        found = rq.evaluate(boat_run, calibration_episodes=2, device="cuda")
+    assert places == {"cuda"}
+    for name in ("returns", "calibration_error"):
+        assert found[name] == pytest.approx(expected[name], abs=1e-3)
 
 
 def test_a_replay_must_fit_the_gpu_that_holds_it(tmp_path):
@@ -84,8 +101,8 @@ def test_a_replay_must_fit_the_gpu_that_holds_it(tmp_path):
 
 
 @pytest.mark.filterwarnings("ignore:No target network updater")
-def test_a_users_loop_with_a_cuda_environment():
-    with fake_cuda():
+def test_a_users_loop_with_a_cuda_environment(cuda):
+    with cuda():
         env = USVEnv(4, device="cuda").append_transform(BoatFeatures(1))
         network = rq.ValueNetwork(
             torch.nn.Linear(29, 8), rq.ImplicitQuantileHead(8, 9), ["features"]

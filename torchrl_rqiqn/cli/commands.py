@@ -95,6 +95,7 @@ def evaluate(config: EvaluateConfig) -> None:
         if output == Path(scenes).expanduser().resolve():
             raise FileExistsError(f"{output} is the scene file: choose another output")
     _imported("runs.loading")
+    from torchrl_rqiqn._devices import pick_device
     from torchrl_rqiqn.evaluation.metrics import evaluate_actor
     from torchrl_rqiqn.reports import pictures
     from torchrl_rqiqn.runs.loading import isolated, pretrained_boat
@@ -109,6 +110,7 @@ def evaluate(config: EvaluateConfig) -> None:
         episodes=config.episodes,
         calibration_episodes=config.calibration_episodes,
     )
+    task.device = pick_device(config.device)
     with isolated(task.config):
         if video is not None:  # first, so that a task that cannot be drawn is refused at once
             pictures.save_video(task, actor, video)

@@ -2,6 +2,8 @@
 
 import math
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from typing import Any
 
 import torch
 from tensordict import NestedKey, TensorDict, TensorDictBase, unravel_key
@@ -9,6 +11,7 @@ from tensordict.nn import TensorDictModuleBase
 from torch import Tensor
 from torchrl.envs import EnvBase, ExplorationType, set_exploration_type
 
+from torchrl_rqiqn._devices import device_of
 from torchrl_rqiqn.modules.modes import evaluation_mode
 
 
@@ -40,6 +43,7 @@ def play(
 
     An environment with no batch counts as one. A reward or observation that is not finite is an
     error. Once some episodes have ended, the policy gets the others, with their ``"env_index"``.
+    It need not be on the environment's device.
 
     Returns:
         ``[B, T]`` steps with ``"action"``, ``("next", "reward")``, ``("next", "terminated")``, the
@@ -54,14 +58,16 @@ def play(
     ]
     check_finite(state, observed)
     alive = torch.ones(env.batch_size, dtype=torch.bool, device=state["done"].device)
+    device = device_of(policy)
+    act = policy if device in (None, alive.device) else partial(_act_on, device, policy)
     with set_exploration_type(ExplorationType.DETERMINISTIC), evaluation_mode(policy.modules()):
         while len(rows := alive.view(-1).nonzero().view(-1)) and len(columns["alive"]) < max_steps:
             if before_step is not None:
                 before_step(len(columns["alive"]))
             if len(rows) == alive.numel():
-                state = policy(state)
+                state = act(state)
             else:
-                state = _act_in(rows, state, policy).set("_step", alive)
+                state = _act_in(rows, state, act, policy.out_keys).set("_step", alive)
             step = env.step(state).set("alive", alive)
             check_finite(step.get("next"), ["reward", *observed], alive)
             for key, column in columns.items():
@@ -75,11 +81,18 @@ def play(
     )
 
 
-def _act_in(rows: Tensor, state: TensorDictBase, policy: TensorDictModuleBase) -> TensorDictBase:
+def _act_on(device: Any, policy: TensorDictModuleBase, state: TensorDictBase) -> TensorDictBase:
+    acted = policy(state.to(device))
+    return state.update(acted.select(*policy.out_keys).to(state["done"].device).clear_device_())
+
+
+def _act_in(
+    rows: Tensor, state: TensorDictBase, act: Callable[..., Any], out_keys: Sequence[NestedKey]
+) -> TensorDictBase:
     """The policy's outputs in ``rows`` of the flattened batch, and zeros in the others."""
     flat = state if state.ndim == 1 else state.reshape(-1)
-    acted = policy(flat[rows].set("env_index", rows))
-    for key in policy.out_keys:
+    acted = act(flat[rows].set("env_index", rows))
+    for key in out_keys:
         own = acted[key]
         whole = own.new_zeros(len(flat), *own.shape[1:]).index_copy_(0, rows, own)
         state.set(key, whole.view(*state.shape, *own.shape[1:]))

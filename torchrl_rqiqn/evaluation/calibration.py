@@ -7,6 +7,7 @@ from tensordict import TensorDictBase
 from tensordict.nn import TensorDictModuleBase
 from torch import Tensor
 
+from torchrl_rqiqn._devices import copy_on
 from torchrl_rqiqn._seeding import derive_seed, own_randomness
 from torchrl_rqiqn.data.episodes import at_end, horizon, play, returns_to_go
 from torchrl_rqiqn.functional import Mean
@@ -46,9 +47,10 @@ def calibration(task: Task, actor: QuantileModule, episodes: int) -> dict[str, A
     gamma, limit = task.config.agent.gamma, task.time_limit(Split.CALIBRATION)
     usable = limit - horizon(gamma) + 1 if limit >= horizon(gamma) else limit
     below, crossings, count = torch.zeros_like(COVERAGE_TAU).double(), 0, 0
+    policy = PredictingPolicy(copy_on(task.device, actor), COVERAGE_TAU.to(task.device))
     with own_randomness(derive_seed(Split.CALIBRATION)):
         for env in task.batches(Split.CALIBRATION, episodes):
-            steps = play(env, PredictingPolicy(actor, COVERAGE_TAU), ["predicted"])
+            steps = play(env, policy, ["predicted"])
             if (transform := task.learning_reward()) is not None:
                 steps = transform(steps)
             returns, observed = _completed_returns(steps, gamma)

@@ -12,6 +12,7 @@ from torch import Tensor
 from torchrl.envs import EnvBase
 
 from torchrl_rqiqn._checks import at_least
+from torchrl_rqiqn._devices import copy_on
 from torchrl_rqiqn._seeding import derive_seed, own_randomness
 from torchrl_rqiqn.data.episodes import play, return_and_length
 from torchrl_rqiqn.modules import QuantileModule
@@ -28,16 +29,15 @@ def measure(
 ) -> dict[str, Any]:
     """The tail, and each metric's mean over a split's episodes: ``None`` if it applies to none."""
     metrics = partial(task.episode_metrics, split=split)
+    level = level or task.config.objective.level_of(actor)
+    batches, actor = task.batches(split, episodes), copy_on(task.device, actor)
     with own_randomness(derive_seed(split)):
-        level, batches = (
-            level or task.config.objective.level_of(actor),
-            task.batches(split, episodes),
-        )
         return _means(batches, actor, episodes, metrics, task.outcomes, [level] if level else [])
 
 
 def mean_length(task: Task, actor: TensorDictModuleBase, split: Split, episodes: int) -> float:
     """In steps, which not every task has among its metrics."""
+    actor = copy_on(task.device, actor)
     with own_randomness(derive_seed(split)):
         steps = sum(int(play(env, actor)["alive"].sum()) for env in task.batches(split, episodes))
     return steps / episodes

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from tensordict.nn import TensorDictModuleBase
 
+from torchrl_rqiqn._devices import pick_device
 from torchrl_rqiqn._seeding import own_randomness
 from torchrl_rqiqn.configs.schema import TrainConfig, check_monotone
 from torchrl_rqiqn.evaluation.metrics import evaluate_actor
@@ -67,9 +68,10 @@ def load_policy(run_dir: RunPath, **settings: Any) -> TensorDictModuleBase:
     return load_run(run_dir, **settings)[1]
 
 
-def evaluate(run_dir: RunPath, **settings: Any) -> dict[str, Any]:
+def evaluate(run_dir: RunPath, *, device: str = "cpu", **settings: Any) -> dict[str, Any]:
     """The figures of ``rqiqn evaluate``. ``settings`` are those of :func:`load_run`."""
     task, actor = load_run(run_dir, **settings)
+    task.device = pick_device(device)
     with isolated(task.config):
         return evaluate_actor(task, actor)
 

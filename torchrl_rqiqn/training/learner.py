@@ -50,10 +50,9 @@ class Learner:
         self.optimizer = OptimizerStep(
             self.loss, trained, config.optimizer, config.bfloat16, not compiled
         )
-        graphs = config.cuda_graphs and device.type == "cuda"
         changed = [*self.optimizer.parameters, *chain(*self.optimizer.state.values())]
         changed += actor.buffers()
-        self.step = Compiled(self._step, changed, graphs) if compiled else self._step
+        self.step = Compiled(self._step, changed, config.cuda_graphs) if compiled else self._step
         self._sampled_keys: list[NestedKey] = []
         cut = {"cut_key": "explored"} if config.agent.cut_at_exploration else {}
         self.n_step = NStep(

@@ -13,6 +13,7 @@ from tensordict.nn import TensorDictModuleBase
 from torchrl.checkpoint import StopOnSignal
 from tqdm import tqdm
 
+from torchrl_rqiqn._devices import pick_device
 from torchrl_rqiqn._seeding import host_random_state, seed_everything, set_host_random_state
 from torchrl_rqiqn.evaluation.metrics import evaluate_actor
 from torchrl_rqiqn.reports.pictures import draw_figures
@@ -24,7 +25,7 @@ from torchrl_rqiqn.tasks import Task
 from .experience import make_experience
 from .learner import Learner
 from .logs import EpisodeStatistics, TensorBoardLogger
-from .setup import check_fits, pick_device, should_compile
+from .setup import check_fits, should_compile
 
 _LOGGED_POINTS = 100
 Callback = Callable[[int, dict[str, float]], bool | None]
@@ -41,9 +42,9 @@ class Run:
     def __init__(self, task: Task, folder: RunFolder, callbacks: Sequence[Callback] = ()) -> None:
         self.started, config = time.perf_counter(), task.config
         self.config, self.task, self.folder, self.callbacks = config, task, folder, callbacks
-        self.device = pick_device(config.device)
+        self.device = task.device = pick_device(config.device)
         check_fits(config, task, self.device)
-        # Evaluation has its own copy on the CPU, so it touches nothing that training uses.
+        # Evaluation has its own copy, so it touches nothing that training uses.
         self.evaluation_actor = config.objective.actor(task, evaluation=True).eval()
         seed_everything(task.run_seed())
         self.actor = config.objective.actor(task)

@@ -1,4 +1,4 @@
-"""What is settled before a run starts: its device, whether it compiles, and whether it fits."""
+"""What is settled before a run starts: whether it compiles, and whether it fits."""
 
 import shutil
 from pathlib import Path
@@ -13,19 +13,6 @@ from torchrl_rqiqn.tasks import Task
 _BYTES_FOR_A_WEIGHT = 40
 """Three networks, Adam's two means, gradients, and the copies that are saved, in float32."""
 _CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
-
-
-def pick_device(name: str) -> torch.device:
-    if name == "auto":
-        name = "cuda" if torch.cuda.is_available() else "cpu"
-    try:
-        device = torch.device(name)
-    except RuntimeError:
-        raise ValueError(f"device must be cpu, cuda, cuda:N or auto, not {name!r}") from None
-    gpus = torch.cuda.device_count()
-    if device.type != "cpu" and not (device.type == "cuda" and (device.index or 0) < gpus):
-        raise ValueError(f"device={name} is not available here; use device=cpu")
-    return device
 
 
 def should_compile(task: Task, device: torch.device) -> bool:

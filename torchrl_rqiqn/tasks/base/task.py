@@ -78,6 +78,7 @@ class Task(ABC):
         self.trained_settings: Any = config.env  # these differ where a changed task is evaluated
         self.first_frame = 0  # of training; a run that goes on must not repeat its episodes
         self.import_path = Path.cwd()
+        self.device = torch.device("cpu")  # on which a policy acts while it is measured
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A worker gets what makes the task, and nothing that has been made."""
