@@ -8,13 +8,14 @@ import torch
 from ale_py import roms
 from ale_py.vector_env import AtariVectorEnv
 from gymnasium.vector import AutoresetMode
-from tensordict import TensorDict, TensorDictBase
-from torchrl.data import Bounded, Categorical, Composite, Unbounded
-from torchrl.envs import EnvBase
+from tensordict import NestedKey, TensorDict, TensorDictBase
+from torch import Tensor
+from torchrl.data import Bounded, Categorical, Composite
+
+from torchrl_rqiqn.envs.batched import ENDINGS, BatchedEnv
 
 FRAME_SKIP = 4
 STACK_SHAPE = (4, 84, 84)
-_ENDINGS = ("terminated", "truncated", "done")
 
 
 def rom_name(game: str) -> str:
@@ -27,14 +28,13 @@ def rom_name(game: str) -> str:
     return known[wanted]
 
 
-class AtariEnv(EnvBase):
+class AtariEnv(BatchedEnv):
     """Reads ``"action"`` and writes uint8 ``"pixels"`` ``[B, 4, 84, 84]`` and unclipped rewards.
 
     There are no no-op starts and no FIRE at a reset, and a lost life ends nothing. The emulators
     restart by themselves when a game ends, so only those can be reset singly.
     """
 
-    batch_locked = True
     restored = False
     """An emulator's state cannot be saved: after ``load_state_dict``, reset."""
 
@@ -48,7 +48,7 @@ class AtariEnv(EnvBase):
         threads: int = 1,
         seed: int | None = None,
     ) -> None:
-        super().__init__(device="cpu", batch_size=[num_envs])
+        super().__init__(num_envs)
         self.emulators = AtariVectorEnv(
             rom_name(game),
             num_envs,
@@ -67,23 +67,19 @@ class AtariEnv(EnvBase):
         pixels = Bounded(0, 255, STACK_SHAPE, dtype=torch.uint8)
         self.observation_spec = Composite(pixels=pixels).expand(num_envs)
         self.action_spec = Categorical(int(actions.n), (num_envs,))
-        self.reward_spec = Unbounded((num_envs, 1))
-        flags = {name: Categorical(2, (num_envs, 1), dtype=torch.bool) for name in _ENDINGS}
-        self.done_spec = Composite(flags, shape=[num_envs])
         self._seeds, self._ended = np.random.default_rng(seed), np.zeros(num_envs, bool)
 
     def _set_seed(self, seed: int | None) -> None:
         self._seeds = np.random.default_rng(seed)
 
-    def _reset(self, tensordict: TensorDictBase | None = None, **_: Any) -> TensorDictBase:
-        chosen = None if tensordict is None else tensordict.get("_reset", None)
-        if chosen is None or (chosen.all() and not self._ended.all()):
+    def _restart(self, rows: Tensor | None) -> dict[NestedKey, Tensor]:
+        if rows is None or (len(rows) == len(self._ended) and not self._ended.all()):
             seeds = self._seeds.integers(2**31 - 1, size=len(self._ended))
             self._pixels = self.emulators.reset(seed=seeds)[0]
-        elif (chosen.numpy().ravel() & ~self._ended).any():
+        elif not self._ended[rows.numpy()].all():
             raise RuntimeError("only games that have just ended can be reset singly")
         self._ended = np.zeros_like(self._ended)
-        return self._output(self._pixels.copy(), self._ended, self._ended)
+        return self._entries(self._pixels.copy(), self._ended, self._ended)
 
     def _step(self, tensordict: TensorDictBase) -> TensorDictBase:
         actions = tensordict.get("action").numpy()
@@ -91,13 +87,18 @@ class AtariEnv(EnvBase):
         self._ended, seen = terminated | truncated, self._pixels.copy()
         if self._ended.any():
             seen[self._ended] = info["final_obs"][self._ended]
-        output = self._output(seen, terminated, truncated)
-        return output.set("reward", torch.tensor(reward, dtype=torch.float32).unsqueeze(-1))
+        entries = self._entries(seen, terminated, truncated)
+        entries["reward"] = torch.tensor(reward, dtype=torch.float32).unsqueeze(-1)
+        return TensorDict(entries, self.batch_size, self.device)
 
-    def _output(self, pixels: np.ndarray, terminated: np.ndarray, truncated: np.ndarray) -> Any:
+    def _entries(
+        self, pixels: np.ndarray, terminated: np.ndarray, truncated: np.ndarray
+    ) -> dict[NestedKey, Tensor]:
         flags = torch.from_numpy(np.stack([terminated, truncated, terminated | truncated]))
-        entries = dict(zip(_ENDINGS, flags.unsqueeze(-1), strict=True))
-        return TensorDict({"pixels": torch.from_numpy(pixels), **entries}, self.batch_size, "cpu")
+        return {
+            "pixels": torch.from_numpy(pixels),
+            **dict(zip(ENDINGS, flags.unsqueeze(-1), strict=True)),
+        }
 
     def get_extra_state(self) -> dict[str, Any]:
         return {"seeds": self._seeds.bit_generator.state}

@@ -11,18 +11,17 @@ from typing import Any
 import gymnasium
 import numpy as np
 import torch
-from tensordict import TensorDict, TensorDictBase
+from tensordict import NestedKey, TensorDict, TensorDictBase
 from torch import Tensor
-from torchrl.data import Categorical, Composite, Unbounded
-from torchrl.envs import EnvBase
+from torchrl.data import Categorical, Composite
 
 from torchrl_rqiqn._checks import at_least
 from torchrl_rqiqn.envs.actions import action_codec
+from torchrl_rqiqn.envs.batched import ENDINGS, BatchedEnv
 from torchrl_rqiqn.envs.gym_actions import MAX_ACTIONS, actions_of
 from torchrl_rqiqn.envs.gym_spaces import leaves
 from torchrl_rqiqn.envs.simulators import Outcome, SharedSimulators, Simulators
 
-_ENDINGS = ("terminated", "truncated", "done")
 _KEPT_INFOS = 2**16
 
 
@@ -30,7 +29,7 @@ class LateMaskError(ValueError):
     """An environment that gave no mask at its first reset has given one since."""
 
 
-class GymBatch(EnvBase):
+class GymBatch(BatchedEnv):
     """``num_envs`` environments, stepped in turn.
 
     It reads ``"action"``: int64 ``[B]``, or a box's numbers as float32 ``[B, n]``.
@@ -50,8 +49,6 @@ class GymBatch(EnvBase):
         restored: whether ``load_state_dict`` brought the open episodes back. If not, reset.
     """
 
-    batch_locked = True
-
     def __init__(
         self,
         make: Callable[[], gymnasium.Env],
@@ -64,7 +61,7 @@ class GymBatch(EnvBase):
         processes: int = 1,
     ) -> None:
         at_least(1, processes=processes)
-        super().__init__(device="cpu", batch_size=[num_envs])
+        super().__init__(num_envs)
         self.envs = [first := make()]
         self.actions = actions_of(first.action_space, most_joint_actions)
         self._codec = action_codec(self.actions.spec)
@@ -83,14 +80,11 @@ class GymBatch(EnvBase):
         )
         self.observation_spec = Composite(entries).expand(num_envs)
         self.action_spec = self.actions.spec.expand(num_envs, *self.actions.spec.shape)
-        self.reward_spec = Unbounded((num_envs, 1))
-        flags = {name: Categorical(2, (num_envs, 1), dtype=torch.bool) for name in _ENDINGS}
-        self.done_spec = Composite(flags, shape=[num_envs])
         self._seeds, self._seed_limit = np.random.default_rng(seed), 2**seed_bits
         self._episodes: list[list[Any]] = [[] for _ in range(num_envs)]  # a seed, then the actions
         self._seen: list[Any] = [None] * num_envs
         self._masks: list[Any] = [None] * num_envs
-        self._ended = np.zeros(num_envs, bool)
+        self._ended = [False] * num_envs
         self._final_infos: deque[dict[str, Any]] = deque(maxlen=_KEPT_INFOS)
         self.restored, self.is_closed = True, False
 
@@ -101,14 +95,12 @@ class GymBatch(EnvBase):
         """Passes over that many episodes' seeds."""
         self._seeds.integers(self._seed_limit, size=count)
 
-    def _rows(self, tensordict: TensorDictBase | None, key: str) -> Sequence[int]:
-        chosen = None if tensordict is None else tensordict.get(key, None)
-        return range(len(self._seen)) if chosen is None else np.flatnonzero(chosen.numpy()).tolist()
+    def _rows(self, rows: Tensor | None) -> Sequence[int]:
+        return range(len(self._seen)) if rows is None else rows.tolist()
 
-    def _reset(self, tensordict: TensorDictBase | None = None, **_: Any) -> TensorDictBase:
-        rows = self._rows(tensordict, "_reset")
-        self._begin({row: int(self._seeds.integers(self._seed_limit)) for row in rows})
-        return self._output(np.zeros((3, len(self._seen), 1), bool))
+    def _restart(self, rows: Tensor | None) -> dict[NestedKey, Tensor]:
+        self._begin({row: int(self._seeds.integers(self._seed_limit)) for row in self._rows(rows)})
+        return self._entries()
 
     def _begin(self, seeds: dict[int, int]) -> None:
         for row, outcome in self.simulators.reset(seeds).items():
@@ -145,28 +137,29 @@ class GymBatch(EnvBase):
         if rows := [row for row, mask in enumerate(self._masks) if mask is not None]:
             allowed[rows] = self._stacked([self._masks[row] for row in rows]).numpy()
         parts = np.split(allowed, np.cumsum(self._codec.sizes[:-1], dtype=int), 1)
-        if not all((part.any(1) | self._ended).all() for part in parts):
+        if not all((part.any(1) | np.array(self._ended)).all() for part in parts):
             raise ValueError("an action_mask allows no action, yet its episode goes on")
         return torch.from_numpy(allowed)
 
     def _step(self, tensordict: TensorDictBase) -> TensorDictBase:
-        actions = tensordict.get("action").tolist()
-        results = np.zeros((4, len(self._seen), 1), np.float32)
-        for row, outcome in self._act(actions, self._rows(tensordict, "_step")).items():
-            results[:, row, 0] = (
-                outcome.reward,
-                outcome.terminated,
-                outcome.truncated,
-                self._ended[row],
-            )
-        return self._output(results[1:].astype(bool), reward=torch.from_numpy(results[0]))
+        actions, moving = tensordict.get("action").tolist(), tensordict.get("_step", None)
+        rows = self._rows(None if moving is None else moving.view(-1).nonzero().view(-1))
+        results = [(0.0, False, False, False)] * len(actions)
+        for row, (_, _, reward, terminated, truncated, _) in self._act(actions, rows).items():
+            results[row] = reward, terminated, truncated, terminated or truncated
+        columns = np.array(results, np.float32).T[..., None]
+        entries = self._entries(columns[1:].astype(bool, order="C"))
+        entries["reward"] = torch.from_numpy(columns[0].copy())
+        return TensorDict(entries, self.batch_size, self.device)
 
-    def _output(self, endings: np.ndarray, **entries: Tensor) -> TensorDictBase:
-        entries.update(zip(_ENDINGS, map(torch.from_numpy, endings), strict=True))
+    def _entries(self, endings: np.ndarray | None = None) -> dict[NestedKey, Tensor]:
+        endings = np.zeros((3, len(self._seen), 1), bool) if endings is None else endings
+        entries: dict[NestedKey, Tensor] = dict(
+            zip(ENDINGS, map(torch.from_numpy, endings), strict=True)
+        )
         if self._masked:
             entries["action_mask"] = self._allowed()
-        seen = {leaf.key: leaf.stack(self._seen) for leaf in self.leaves}
-        return TensorDict(entries | seen, self.batch_size, self.device)
+        return entries | {leaf.key: leaf.stack(self._seen) for leaf in self.leaves}
 
     def rand_action(self, tensordict: TensorDictBase | None = None) -> TensorDictBase:
         """Writes a random allowed action for each environment."""
@@ -183,7 +176,7 @@ class GymBatch(EnvBase):
         return infos
 
     def get_extra_state(self) -> dict[str, Any]:
-        seen = self._output(np.zeros((3, len(self._seen), 1), bool)) if self._episodes[0] else None
+        seen = TensorDict(self._entries()) if self._episodes[0] else None
         return {
             "seeds": self._seeds.bit_generator.state,
             "episodes": [list(episode) for episode in self._episodes],

@@ -142,6 +142,8 @@ class _Host(gymnasium.Env):
 
 
 def _number(reward: Any) -> float:
+    if isinstance(reward, float):
+        return reward
     try:
         return float(np.asarray(reward).item())
     except (TypeError, ValueError):

@@ -140,6 +140,7 @@ class Compiled:
         options = {"fallback_random": True, "size_asserts": False}
         if examples[0].is_cpu:  # the pattern matcher would undo _addmm
             options |= {"cpp_wrapper": True, "pattern_matcher": False}
+            options["cpp.vec_isa_ok"] = True  # its trial builds take seconds
         # Inductor uses its cache on disk only for fake example inputs.
         mode = FakeTensorMode(allow_non_fake_inputs=True, shape_env=ShapeEnv(), static_shapes=True)
         fakes: Any = list(map(mode.from_tensor, examples))

@@ -9,20 +9,19 @@ import torch
 from tensordict import TensorDict, TensorDictBase
 from torch import Tensor
 from torchrl.data import Bounded, Categorical, Composite, Unbounded
-from torchrl.envs import EnvBase
 
 from torchrl_rqiqn._checks import at_least, within
 from torchrl_rqiqn._compiled import is_build_failure, report_failure
+from torchrl_rqiqn.envs.batched import ENDINGS, BatchedEnv
 from torchrl_rqiqn.envs.usv.boat import ACTIONS, CompiledAdvance, World, advance, first_observation
 from torchrl_rqiqn.envs.usv.pool import ScenePool
 from torchrl_rqiqn.envs.usv.scenes import Scenes
 from torchrl_rqiqn.envs.usv.settings import MAX_BEAM_TESTS, MAX_BOATS, Physics, SceneRules, Stage
 
 OUTCOMES = ("success", "success_strict", "collision")
-ENDINGS = ("done", "terminated", "truncated")
 
 
-class USVEnv(EnvBase):
+class USVEnv(BatchedEnv):
     """B boats, each steering to its goal through unseen vortices and past obstacles.
 
     It reads ``"action"`` (int64 ``[B]``) and writes ``"observation"`` ``[B, 26]``, ``"reward"``,
@@ -48,8 +47,6 @@ class USVEnv(EnvBase):
         torch.Size([4, 3, 26])
     """
 
-    batch_locked = True
-
     def __init__(
         self,
         num_envs: int | None = None,
@@ -74,7 +71,7 @@ class USVEnv(EnvBase):
         within(1, MAX_BOATS, num_envs=boats)
         within(1, 1000, substeps=substeps)
         at_least(1, max_steps=max_steps)
-        super().__init__(device=device, batch_size=[boats])
+        super().__init__(boats, device, dtype)
         self.physics = physics or Physics()
         self.substeps, self.max_steps, self.scenes, self.frames = substeps, max_steps, scenes, 0
         self._advance, self.continuous = advance, continuous
@@ -97,20 +94,15 @@ class USVEnv(EnvBase):
         def numbers(size: int) -> Unbounded:
             return Unbounded((boats, size), dtype=dtype, device=self.device)
 
-        def flags(names: Sequence[str]) -> dict[str, Categorical]:
-            return {name: Categorical(2, (boats, 1), self.device, torch.bool) for name in names}
-
         self.observation_spec = Composite(
             observation=numbers(4 + 2 * self.physics.beams),
             pose=numbers(4),
-            **flags(OUTCOMES),
+            **{name: Categorical(2, (boats, 1), self.device, torch.bool) for name in OUTCOMES},
             shape=[boats],
         )
         self.action_spec = Categorical(ACTIONS, (boats,), self.device, torch.int64)
         if self.continuous:
             self.action_spec = Bounded(-1, 1, (boats, 2), self.device, dtype)
-        self.reward_spec = numbers(1)
-        self.done_spec = Composite(**flags(ENDINGS), shape=[boats])
 
     @property
     def world(self) -> World:
@@ -118,19 +110,6 @@ class USVEnv(EnvBase):
         if self._world is None:
             raise RuntimeError("reset the environment first")
         return self._world
-
-    def _reset(self, tensordict: TensorDictBase | None = None, **_: Any) -> TensorDictBase:
-        chosen = None if tensordict is None else tensordict.get("_reset", None)
-        index = None if chosen is None else chosen.view(-1).nonzero().view(-1)
-        return TensorDict(self._restart(index), self.batch_size, self.device)
-
-    def maybe_reset(self, tensordict: TensorDictBase) -> TensorDictBase:
-        """Resets the boats that are done. A reset describes every boat, so it needs no merging."""
-        done = tensordict.get("done", None)
-        if done is not None and len(index := done.view(-1).nonzero().view(-1)):
-            for name, entry in self._restart(index).items():
-                tensordict.set(name, entry)
-        return tensordict
 
     def _restart(self, index: Tensor | None) -> dict[str, Tensor]:
         if index is None or self._world is None:
