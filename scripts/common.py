@@ -1,8 +1,12 @@
 """What the scripts share: runs that are trained once, and where results go."""
 
 import json
+import os
 import re
+import subprocess
+import sys
 from collections.abc import Callable
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +16,26 @@ import torchrl_rqiqn as rq
 
 DOCS = Path(__file__).resolve().parents[1] / "docs"
 RUNS = Path("runs")
+_PEERS = ("sb3-contrib==2.9.2", "sbx-rl==0.28.0", "tianshou==2.1.0", "gymnasium[box2d]")
+NO_EVALUATION = "evaluation.validations=0 evaluation.episodes=1 evaluation.calibration_episodes=0"
+AS_THE_PEERS = (
+    "experiment=cartpole network.encoder=[128,128] network.head=[] network.layer_norm=false "
+    "network.scale=1 network.cosines=64 agent.dueling=false optimizer.max_grad_norm=null "
+    "optimizer.lr=1e-4 schedule.warmup=1000 schedule.update_every=4 schedule.target_every=1000 "
+    "schedule.collect=256 exploration.longest_hold=1"
+)
+
+
+def peers_python() -> Path:
+    """That of the peers' own environment, which is installed if it is not there."""
+    folder = Path(os.environ.get("PEERS_VENV", DOCS.parent / ".venv-peers"))
+    if not (folder / ".installed").exists():
+        subprocess.run([sys.executable, "-m", "venv", folder], check=True)
+        torch = f"torch=={version('torch').split('+')[0]}"
+        for packages in ([torch], [torch, *_PEERS]):
+            subprocess.run([folder / "bin/pip", "install", "--quiet", *packages], check=True)
+        (folder / ".installed").touch()
+    return folder / "bin/python"
 
 
 def trained(

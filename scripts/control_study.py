@@ -1,9 +1,8 @@
 """Continuous control beside peers: python scripts/control_study.py [TASK WHO [SEED ...]]
 
 TASK is a key of TASKS; "equal ours 0" times the peers' work.
-WHO is ours, sbx or sb3_contrib; the peers run in the Python that
-PEER_PYTHON names. It measures what docs/results/control.json lacks, one whole command at a time,
-then rewrites the tables of control.md.
+WHO is ours, sbx or sb3_contrib. It measures what docs/results/control.json lacks, one whole
+command at a time, then rewrites the tables of control.md.
 """
 
 import json
@@ -17,7 +16,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from common import publish, recorded, results
+from common import peers_python, publish, recorded, results
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from torchrl_rqiqn.reports.tables import table
@@ -72,7 +71,7 @@ def peer(who: str, task: str, seed: int) -> dict[str, Any]:
     times = [row["seconds"] or row["curve"][-1][0] for row in rows_of(task, "ours")]
     limit = max([300, *(2 * seconds for seconds in times)])
     script = Path(__file__).with_name("benchmarks") / "control_peers.py"
-    command = [os.environ["PEER_PYTHON"], script, who, task, str(seed), str(limit)]
+    command = [peers_python(), script, who, task, str(seed), str(limit)]
     return json.loads(subprocess.check_output(command, text=True).splitlines()[-1])
 
 

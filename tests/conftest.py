@@ -67,10 +67,11 @@ def cuda(request):
     return request.param
 
 
-@pytest.fixture
-def no_pictures(monkeypatch):
+@pytest.fixture(autouse=True)
+def no_pictures(request, monkeypatch):
     """Drawing takes longer than a tiny run."""
-    monkeypatch.setattr("torchrl_rqiqn.training.loop.draw_figures", lambda *_: {})
+    if not request.node.get_closest_marker("pictures"):
+        monkeypatch.setattr("torchrl_rqiqn.training.loop.draw_figures", lambda *_: {})
 
 
 @pytest.fixture

@@ -9,6 +9,9 @@ from torchrl_rqiqn.envs.usv.discs import Discs, Obstacles, Uniform, Vortices
 from torchrl_rqiqn.envs.usv.scenes import ABSENT, Scenes
 from torchrl_rqiqn.envs.usv.settings import Physics, SceneRules
 
+_FAR = 5000.0
+"""Metres to a vortex whose current is uniform over the map, to 1%. It costs less than a field."""
+
 
 def random_scenes(
     count: int, seed: int, rules: SceneRules | None = None, physics: Physics | None = None
@@ -30,6 +33,12 @@ def draw_scenes(
     ends = _endpoints(count, uniform, rules, physics)
     vortices = _place(Vortices(rules, physics), uniform, ends)
     obstacles = _place(Obstacles(rules, physics), uniform, ends, vortices)
+    if rules.fewest < 1:
+        vortices, obstacles = (
+            _thinned(discs, uniform(rules.fewest, 1, count)) for discs in (vortices, obstacles)
+        )
+    if rules.drifting:
+        vortices = _with_drift(vortices, uniform, rules)
 
     def given_or_drawn(value: float | None, high: float) -> Tensor:
         return uniform(0, high, count) if value is None else ends.new_full((count,), value)
@@ -39,6 +48,22 @@ def draw_scenes(
     if rules.speed is None and rules.at_rest:
         speed = (speed - rules.at_rest * physics.max_speed).clamp_min(0) / (1 - rules.at_rest)
     return Scenes(ends[:, 0], ends[:, 1], heading, speed, vortices, obstacles)
+
+
+def _thinned(discs: Tensor, share: Tensor) -> Tensor:
+    """``[S, N, 3]`` with only the first ``share`` ``[S]`` of each scene's N."""
+    places = torch.arange(discs.shape[1], device=discs.device) + 0.5
+    kept = places < discs.shape[1] * share[:, None]
+    return discs.where(kept[..., None], discs.new_tensor(ABSENT))
+
+
+def _with_drift(vortices: Tensor, uniform: Uniform, rules: SceneRules) -> Tensor:
+    """In some scenes, the last vortex is one far away."""
+    count = len(vortices)
+    angle, speed = uniform(0, 2 * math.pi, count), uniform(0, rules.drift_speed, count)
+    drifting = _thinned(vortices, uniform(-0.25, 0.25, count))
+    drifting[:, -1] = _FAR * torch.stack([angle.cos(), angle.sin(), 2 * math.pi * speed], 1)
+    return drifting.where(uniform(0, 1, count, 1, 1) < rules.drifting, vortices)
 
 
 def _endpoints(count: int, uniform: Uniform, rules: SceneRules, physics: Physics) -> Tensor:

@@ -67,8 +67,15 @@ class SceneRules:
     endpoint_margin: float = 2.0
     obstacle_margin: float = 5.0
     tries: int = 500  # for each of endpoints, vortices and obstacles
+    fewest: float = (
+        1.0  # a scene keeps from this share to all of its vortices, and of its obstacles
+    )
+    drifting: float = 0.0  # the chance of a uniform current, with at most a quarter of the vortices
+    drift_speed: float = 1.6  # its highest
 
     def __post_init__(self) -> None:
+        within(0, 1, fewest=self.fewest, drifting=self.drifting)
+        within(0, 3, drift_speed=self.drift_speed)
         within(0, MAX_OBJECTS, vortices=self.vortices, obstacles=self.obstacles)
         within(0, 0.99, at_rest=self.at_rest)
         within(1, 10_000, tries=self.tries)

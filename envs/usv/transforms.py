@@ -203,20 +203,25 @@ class BoatSensorNoise(Transform):
     Args:
         std: in m/s for the velocity, and in metres for the goal and the sonar's hit points.
         dropout: the chance that a beam reports a miss whatever is there.
+        graded: over the second half of a batch ``[B]``, the deviation grows from 0 to ``std``.
+            The first half has none.
     """
 
-    def __init__(self, std: float = 0.0, dropout: float = 0.0) -> None:
+    def __init__(self, std: float = 0.0, dropout: float = 0.0, graded: bool = False) -> None:
         at_least(0, std=std)
         within(0, 1, dropout=dropout)
         super().__init__(in_keys=["observation"], out_keys=["observation"])
-        self.std, self.dropout = std, dropout
+        self.std, self.dropout, self.graded = std, dropout, graded
 
     def _apply_transform(self, observation: Tensor) -> Tensor:
         if not (self.std or self.dropout):
             return observation
         ranges = hit_ranges(observation)
         heard = (ranges > 0) & (torch.rand_like(ranges) >= self.dropout)
-        noisy = observation + self.std * torch.randn_like(observation)
+        noise = self.std * torch.randn_like(observation)
+        if self.graded:
+            noise *= torch.linspace(-1, 1, len(noise), device=noise.device).clamp_min(0)[:, None]
+        noisy = observation + noise
         return torch.cat([noisy[..., :4], noisy[..., 4:] * heard.repeat_interleave(2, -1)], -1)
 
     def _reset(self, tensordict: TensorDictBase, reset: TensorDictBase) -> TensorDictBase:

@@ -14,6 +14,7 @@ from typing import Any
 import gymnasium
 import psutil
 import torch
+from common import AS_THE_PEERS, NO_EVALUATION
 from tensordict import TensorDict
 from torchrl.data import Categorical, LazyTensorStorage, TensorDictReplayBuffer
 from worker import rate
@@ -28,14 +29,6 @@ from torchrl_rqiqn.runs.folder import RunFolder
 from torchrl_rqiqn.runs.loading import isolated
 from torchrl_rqiqn.tasks import Split, make_task
 from torchrl_rqiqn.training.loop import Run
-
-NO_EVALUATION = "evaluation.validations=0 evaluation.episodes=1 evaluation.calibration_episodes=0"
-AS_THE_PEERS = (
-    "experiment=cartpole network.encoder=[128,128] network.head=[] network.layer_norm=false "
-    "network.scale=1 network.cosines=64 agent.dueling=false optimizer.max_grad_norm=null "
-    "optimizer.lr=1e-4 schedule.warmup=1000 schedule.update_every=4 schedule.target_every=1000 "
-    "schedule.collect=64 exploration.longest_hold=1"
-)
 
 
 def training(overrides: str, frames: int, compile: bool = True) -> dict[str, float]:

@@ -27,7 +27,7 @@ def test_the_proposal_finds_the_best_staircase():
     assert steps.tolist() == pytest.approx([(edge / 2) ** 2, ((1 + edge) / 2) ** 2], abs=2e-3)
 
 
-def test_fqf_learns_cartpole(tmp_path, no_pictures):
+def test_fqf_learns_cartpole(tmp_path):
     words = ["experiment=cartpole", "agent=fqf", "total_frames=20000", f"run_dir={tmp_path}"]
     few = [f"evaluation.{key}episodes=16" for key in ("", "validation_", "calibration_")]
     assert rq.train([*words, *few, "progress=false"])["evaluation"]["return"] > 150  # random: 22

@@ -38,7 +38,7 @@ DISCRETE = sorted(set(names("experiment")) - {"pendulum", "offline"})
 
 @pytest.mark.parametrize("experiment", DISCRETE)
 @pytest.mark.parametrize("agent", AGENTS)
-def test_every_experiment_takes_every_agent(experiment, agent, tmp_path, no_pictures):
+def test_every_experiment_takes_every_agent(experiment, agent, tmp_path):
     words = [f"experiment={experiment}", f"agent={agent}", *needs(experiment)]
     # Every second pair trains, which gives each experiment three agents.
     if (DISCRETE.index(experiment) + AGENTS.index(agent)) % 2:
@@ -48,7 +48,7 @@ def test_every_experiment_takes_every_agent(experiment, agent, tmp_path, no_pict
 
 
 @pytest.mark.parametrize("agent", sorted(set(names("agent")) - set(AGENTS)))
-def test_every_variant_trains(agent, tmp_path, no_pictures):
+def test_every_variant_trains(agent, tmp_path):
     experiment = "pendulum" if agent == "tqc" else "cartpole"
     assert trains(tmp_path / "run", f"experiment={experiment}", f"agent={agent}")
 

@@ -27,7 +27,7 @@ from torchrl_rqiqn.tasks import Split
     ],
     ids=lambda value: value[-1] if isinstance(value, list) else "",
 )
-def test_onnx_acts_as_pytorch_does_at_any_batch_size(overrides, risk, tmp_path, no_pictures):
+def test_onnx_acts_as_pytorch_does_at_any_batch_size(overrides, risk, tmp_path):
     task, actor = rq.load_run(tiny_run(tmp_path / "run", *overrides), **risk)
     policy = rq.export(actor, tmp_path / "policy.onnx", task)
     assert str(ROOT).encode() not in (tmp_path / "policy.onnx").read_bytes()
@@ -99,7 +99,7 @@ class Odd(Short):
 
 
 @pytest.mark.parametrize("agent", ["rqiqn", "dqn"])
-def test_the_file_takes_and_gives_exactly_what_the_environment_does(agent, tmp_path, no_pictures):
+def test_the_file_takes_and_gives_exactly_what_the_environment_does(agent, tmp_path):
     rq.train(tiny("experiment=gym", f"agent={agent}", f"run_dir={tmp_path}/run"), env=Odd)
     task, actor = rq.load_run(tmp_path / "run", env=Odd)
     rq.export(actor, tmp_path / "policy.onnx", task)
@@ -126,7 +126,7 @@ def test_the_file_takes_and_gives_exactly_what_the_environment_does(agent, tmp_p
         seen, *_, info = env.step(action)
 
 
-def test_a_torchrl_tasks_file_gives_its_own_form_of_action(tmp_path, no_pictures):
+def test_a_torchrl_tasks_file_gives_its_own_form_of_action(tmp_path):
     rq.train(tiny("experiment=torchrl", f"run_dir={tmp_path}/run"), env=Walk)
     task, actor = rq.load_run(tmp_path / "run", env=Walk)
     rq.export(actor, tmp_path / "policy.onnx", task)

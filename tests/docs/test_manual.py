@@ -56,6 +56,7 @@ def test_a_pages_python_runs(page, boat_run, tmp_path, monkeypatch):
     assert run(page).keys() & {"rq", "env"}
 
 
+@pytest.mark.pictures
 @pytest.mark.parametrize("page", [PAGES[0], ROOT / "docs/getting-started.md"], ids=lambda p: p.stem)
 def test_a_pages_commands_run_on_small_budgets(page, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)

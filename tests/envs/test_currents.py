@@ -128,7 +128,6 @@ def test_the_black_sea_has_its_published_top_speed(shared):
     assert np.nanmax(np.linalg.norm(field.flow, axis=-1)) == pytest.approx(0.34, abs=0.01)
 
 
-@pytest.mark.usefixtures("no_pictures")
 def test_a_run_trains_on_the_users_scenes_and_keeps_them_whole(tmp_path):
     (water := tmp_path / "my water").mkdir()
     sea = {"file": netcdf(water / "sea.nc", depths=2).name, "size": 80, "select": {"Depth": 1}}

@@ -12,10 +12,7 @@ from torchrl_rqiqn.configs.parsing import train_config
 from torchrl_rqiqn.modules.exploration import RandomPolicy
 from torchrl_rqiqn.tasks import Split, make_task
 
-pytestmark = [
-    pytest.mark.skipif(sys.platform != "linux", reason="workers start slowly elsewhere"),
-    pytest.mark.usefixtures("no_pictures"),
-]
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="workers start slowly elsewhere")
 
 
 def task_of(name, *words):

@@ -17,7 +17,6 @@ from torchrl_rqiqn.evaluation.shift import run_study
 from torchrl_rqiqn.runs.folder import RunFolder
 from torchrl_rqiqn.tasks import Split
 
-pytestmark = pytest.mark.usefixtures("no_pictures")
 CVAR = ("objective=cvar", "objective.level=0.5")
 
 

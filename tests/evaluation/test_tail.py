@@ -82,7 +82,7 @@ def test_an_evaluation_under_risk_stands_beside_the_neutral_one(call, tmp_path):
     assert "| cvar_0.10 " in call("report", "runs=other", "output=out")
 
 
-def test_a_cautious_run_keeps_the_weights_with_the_best_tail(tmp_path, monkeypatch, no_pictures):
+def test_a_cautious_run_keeps_the_weights_with_the_best_tail(tmp_path, monkeypatch):
     from torchrl_rqiqn.evaluation import metrics
 
     measure, asked = metrics.measure, []

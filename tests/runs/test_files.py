@@ -97,7 +97,7 @@ def test_a_runs_text_is_neither_expanded_nor_sent_to_the_terminal(run, call, tmp
     assert not any(text in shown for text in ("hunter2", "\x1b", "\x9b"))
 
 
-def test_missing_best_weights_are_never_replaced_by_the_last(run, tmp_path, no_pictures):
+def test_missing_best_weights_are_never_replaced_by_the_last(run, tmp_path):
     (run / "checkpoints/best.pt").unlink()
     unvalidated = gym_run(tmp_path / "other", "Short", "evaluation.validations=0")
     for folder, settings in ((run, {}), (unvalidated, {"weights": "best"})):

@@ -11,7 +11,6 @@ from tests.helpers import ROOT
 from torchrl_rqiqn.runs.folder import RunFolder
 from torchrl_rqiqn.tasks import Split
 
-pytestmark = pytest.mark.usefixtures("no_pictures")
 STORED = [
     pytest.param(file.parent / name, expected, id=f"{file.parent.name}-{name}")
     for file in sorted(ROOT.glob("tests/formats/*/expected.json"))

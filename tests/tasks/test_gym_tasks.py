@@ -20,8 +20,6 @@ from torchrl_rqiqn.evaluation.shift import run_study
 from torchrl_rqiqn.reports.report import read_curve
 from torchrl_rqiqn.runs.folder import RunFolder
 
-pytestmark = pytest.mark.usefixtures("no_pictures")
-
 
 def train(make, folder, *words):
     return rq.train(tiny("experiment=gym", f"run_dir={folder}", *words), env=make)

@@ -11,7 +11,6 @@ from torchrl_rqiqn.reports.tables import number
 from torchrl_rqiqn.tasks import Split
 from torchrl_rqiqn.training.scales import measured_task
 
-pytestmark = pytest.mark.usefixtures("no_pictures")
 LEARNING = ("total_frames=3200", "env.num_envs=16", "replay.batch_size=64", "replay.capacity=3200")
 
 

@@ -16,7 +16,6 @@ from torchrl_rqiqn.modules import Memory
 from torchrl_rqiqn.runs.folder import RunFolder
 from torchrl_rqiqn.tasks import Split
 
-pytestmark = pytest.mark.usefixtures("no_pictures")
 RECURRENT = ("agent.recurrent=true", "agent.sequence=4", "agent.memory=8")
 
 

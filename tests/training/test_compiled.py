@@ -28,8 +28,6 @@ from torchrl_rqiqn.envs.usv import BoatFeatures, USVEnv
 from torchrl_rqiqn.runs.folder import RunFolder
 from torchrl_rqiqn.tasks import Split, make_task
 
-pytestmark = pytest.mark.usefixtures("no_pictures")
-
 
 @needs_compiler
 def test_tracing_changes_nothing_and_a_branch_on_a_value_runs_eagerly():

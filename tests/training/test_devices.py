@@ -15,8 +15,6 @@ from tests.helpers import AGENTS, EXPERIMENTS, make_agent, needs, stop_at, tiny,
 from torchrl_rqiqn.envs.usv import BoatFeatures, USVEnv
 from torchrl_rqiqn.training.learner import Learner
 
-pytestmark = pytest.mark.usefixtures("no_pictures")
-
 
 def test_the_check_finds_what_it_is_for():
     with fake_cuda():
@@ -57,7 +55,8 @@ def test_a_run_keeps_to_cudas_rules_through_a_resume(words, cuda, tmp_path, monk
         rq.record(*rq.load_run(request.getfixturevalue("cartpole_run")), "cart-v0", 5)
         words = [*words, "dataset=cart-v0"]
     short = ["total_frames=160", "schedule.warmup=32", "evaluation.validations=1", "device=cuda"]
-    short += ["evaluation.calibration_episodes=2"]
+    short += ["evaluation.calibration_episodes=2", "env.max_steps=10"]
+    short += ["env.evaluation_max_steps=10"] * words[0].startswith("experiment=usv")
     with cuda():
         stop_at(96, lambda: tiny_run("run", *words, *short, "network.head=[8]"))
         assert rq.resume("run")["updates"] == 8

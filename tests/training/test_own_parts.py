@@ -15,7 +15,6 @@ from torchrl_rqiqn.reports.report import find_runs, read_curve
 from torchrl_rqiqn.runs.folder import RunFolder
 from torchrl_rqiqn.tasks import Split
 
-pytestmark = pytest.mark.usefixtures("no_pictures")
 LEARNING = ("total_frames=1600", "replay.batch_size=32", "evaluation.episodes=40")
 LEARNING += ("schedule.update_every=4", "optimizer.lr=3e-3", "evaluation.weights=last")
 

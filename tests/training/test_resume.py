@@ -19,7 +19,6 @@ from torchrl_rqiqn.runs.folder import RunFolder
 from torchrl_rqiqn.training.learner import Learner
 from torchrl_rqiqn.training.loop import Stopped
 
-pytestmark = pytest.mark.usefixtures("no_pictures")
 CARTPOLE = ("experiment=cartpole", "checkpoint.seconds=0")
 
 

@@ -114,7 +114,7 @@ def test_a_second_run_refuses_the_folder(boat_run):
     assert before == {path: path.read_bytes() for path in boat_run.rglob("*") if path.is_file()}
 
 
-def test_a_moved_run_keeps_its_scenes(tmp_path, no_pictures):
+def test_a_moved_run_keeps_its_scenes(tmp_path):
     random_scenes(3, seed=5).save(tmp_path / "mine.json")
     run = tiny_run(
         tmp_path / "run", f"evaluation.scenes={tmp_path}/mine.json", "evaluation.episodes=null"

@@ -13,7 +13,8 @@ from torchrl_rqiqn.data import FrameStorage, play
 from torchrl_rqiqn.envs.atari import STACK_SHAPE, AtariEnv
 from torchrl_rqiqn.modules import ImageEncoder, mlp
 from torchrl_rqiqn.tasks.base import Split
-from torchrl_rqiqn.tasks.base.task import Film, Task, show_images
+from torchrl_rqiqn.tasks.base.film import Film, show_images
+from torchrl_rqiqn.tasks.base.task import Task
 
 
 class AtariTask(Task):

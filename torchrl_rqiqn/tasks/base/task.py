@@ -10,9 +10,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
-from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from tensordict import NestedKey, TensorDictBase
@@ -36,6 +34,7 @@ from torchrl_rqiqn.modules.exploration import RandomPolicy
 from torchrl_rqiqn.monitor import Residual, Signal, Spread, Surprise
 
 from . import Split
+from .film import Film
 
 _RANDOM_EPISODES, _LONGEST_RANDOM_EPISODE = 32, 1000
 _FLOATS_IN_A_BATCH = 2**25
@@ -43,8 +42,6 @@ _FLOATS_IN_A_BATCH = 2**25
 
 Parameter = tuple[float, Callable[[float], None]]
 """A number's present value, and the function that sets it."""
-Film = tuple[TensorDictBase, Callable[[int], list[Artist]]]
-"""An episode's steps ``[T]``, and a function that draws the one at an index."""
 
 
 def make_task(config: TrainConfig, env: Any = None, encoder: Any = None) -> "Task":
@@ -368,19 +365,6 @@ class Task(ABC):
         """What a shift monitor watches on this task."""
         keys = self.monitored_keys()
         return [Spread(), Surprise(self.config.agent.gamma), *([Residual(keys)] if keys else [])]
-
-
-def show_images(axes: Axes, images: Any) -> Callable[[int], list[Artist]]:
-    """A film's drawing function, for grey or colour uint8 images."""
-    images = np.asarray(images)
-    screen = axes.imshow(images[0], cmap="gray", vmin=0, vmax=255)
-    axes.set_axis_off()
-
-    def show(index: int) -> list[Artist]:
-        screen.set_data(images[index])
-        return [screen]
-
-    return show
 
 
 def transform_parameter(env: EnvBase, kind: type, name: str, high: float = 1e12) -> Parameter:

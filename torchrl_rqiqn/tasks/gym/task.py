@@ -26,7 +26,8 @@ from torchrl_rqiqn.envs.gym_batch import GymBatch, LateMaskError
 from torchrl_rqiqn.envs.noise import SensorNoise
 from torchrl_rqiqn.modules import ObservationEncoder
 from torchrl_rqiqn.tasks.base import DEFAULT_TIME_LIMIT, Split
-from torchrl_rqiqn.tasks.base.task import Film, Parameter, Task, show_images, transform_parameter
+from torchrl_rqiqn.tasks.base.film import Film, show_images
+from torchrl_rqiqn.tasks.base.task import Parameter, Task, transform_parameter
 
 from .processes import forkable_cores, is_slow_and_self_contained
 

@@ -23,6 +23,7 @@ class Settings(TaskSettings):
     forecast: bool = False  # add the current ahead, continued from the currents along the track
     mirror: bool = False  # mirror half of each batch
     sensor_noise: float = 0.0  # deviation, in metres and m/s
+    training_noise: float = 0.0  # in training alone, half of the boats have more: up to this much
     sonar_dropout: float = 0.0  # the chance that a beam reports a miss
     physics: Physics = field(default_factory=Physics)
     # Changes for training alone, unknown to the navigator: +env.training_physics.current=1.5
@@ -36,7 +37,7 @@ class Settings(TaskSettings):
         within(1, 1000, substeps=self.substeps, evaluation_substeps=self.evaluation_substeps)
         within(1, 100_000, max_steps=self.max_steps, evaluation_max_steps=self.evaluation_max_steps)
         within(0, 64, frames=self.frames)
-        at_least(0, sensor_noise=self.sensor_noise)
+        at_least(0, sensor_noise=self.sensor_noise, training_noise=self.training_noise)
         within(0, 1, sonar_dropout=self.sonar_dropout)
         if (self.mirror or self.navigator) and not self.frames:
             raise ValueError("env.mirror and env.navigator need env.frames above 0")

@@ -33,7 +33,8 @@ from torchrl_rqiqn.envs.usv.transforms import (
 from torchrl_rqiqn.modules import mlp
 from torchrl_rqiqn.monitor import Signal, SonarGaps, VortexSurvey
 from torchrl_rqiqn.tasks.base import Split
-from torchrl_rqiqn.tasks.base.task import Film, Parameter, Task, transform_parameter
+from torchrl_rqiqn.tasks.base.film import Film
+from torchrl_rqiqn.tasks.base.task import Parameter, Task, transform_parameter
 
 from .interface import BoatInterface
 
@@ -146,6 +147,8 @@ class USVTask(Task):
         settings, parts = self.settings, super().transforms(base, split, shiftable)
         if settings.sensor_noise or settings.sonar_dropout or shiftable:
             parts.append(BoatSensorNoise(settings.sensor_noise, settings.sonar_dropout))
+        if settings.training_noise and split == Split.TRAINING:
+            parts.append(BoatSensorNoise(settings.training_noise, graded=True))
         if (features := self.features(split)) is not None:
             parts.append(features)
         if split != Split.TRAINING or self.config.agent.risk == "adaptive":
