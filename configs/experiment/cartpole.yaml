@@ -12,9 +12,17 @@ network:
   encoder: [64, 64]
 replay:
   batch_size: 64
+optimizer:
+  lr: 1e-3
+schedule:
+  update_every: 16
+  target_every: 800
+  collect: 64
 exploration:
   end: 0.03
   share: 0.25
   longest_hold: 1
 evaluation:
+  validations: 8
+  validate_from: 0.36
   validation_episodes: 60

@@ -1,9 +1,10 @@
 # @package _global_
 # Any Gymnasium task with discrete actions: give env.id.
+# Chosen on MountainCar, Acrobot and LunarLander with seeds 100 and 101.
 defaults:
   - override /env: gym
 name: gym
-total_frames: 240_000
+total_frames: 120_000
 env:
   num_envs: 16
 agent:
@@ -13,7 +14,7 @@ agent:
   reward_unit: null
   radius: {unit: null}
 network:
-  encoder: [96]
+  encoder: [128, 96]
   layer_norm: true
   head: [64]
   scale: null
@@ -21,19 +22,19 @@ replay:
   capacity: 100_000
   batch_size: 128
 optimizer:
-  lr: 1e-3
+  lr: 2e-3
   decay_from: 0.3
   max_grad_norm: 100
 schedule:
   warmup: 2000
-  update_every: 16
-  target_every: 800
-  collect: 64
+  update_every: 4
+  target_every: 256
+  collect: 256
 exploration:
   end: 0.05
   share: 0.2
   longest_hold: 50
 evaluation:
-  validations: 8
-  validate_from: 0.36
+  validations: 5
+  validate_from: 0.6
   validation_episodes: 50

@@ -4,6 +4,8 @@
 total_frames: 480_000
 agent: {fractions: 4, target_fractions: 4, acting_fractions: 4, double: true}
 env: {num_envs: 64}
+network: {encoder: [96]}
+schedule: {update_every: 16, target_every: 800, collect: 64}
 replay: {capacity: 240_000}
 optimizer: {lr: 1.5e-3}
 exploration: {end: 0.1}

@@ -1,22 +1,14 @@
 """This library's side of each case, through the interfaces that users call."""
 
 import itertools
-import resource
-import statistics
-import subprocess
-import sys
 import tempfile
 import time
-from functools import partial
-from pathlib import Path
-from typing import Any
 
-import gymnasium
 import psutil
 import torch
 from common import AS_THE_PEERS, NO_EVALUATION
 from tensordict import TensorDict
-from torchrl.data import Categorical, LazyTensorStorage, TensorDictReplayBuffer
+from torchrl.data import Categorical, TensorDictReplayBuffer
 from worker import rate
 
 import torchrl_rqiqn as rq
@@ -31,10 +23,10 @@ from torchrl_rqiqn.tasks import Split, make_task
 from torchrl_rqiqn.training.loop import Run
 
 
-def training(overrides: str, frames: int, compile: bool = True) -> dict[str, float]:
+def training(overrides: str, frames: int) -> dict[str, float]:
     """A whole run's steady rate, over its last 60%; ``warm_up`` is the time beyond that rate."""
     with tempfile.TemporaryDirectory() as folder:
-        own = f"total_frames={frames} compile={compile} run_dir={folder} progress=false"
+        own = f"total_frames={frames} compile=true run_dir={folder} progress=false"
         rq.train(f"{overrides} {NO_EVALUATION} {own}".split())
         steps, speeds = read_curve(RunFolder(folder), "speed/frames_per_second").T
     seconds = torch.tensor(steps).diff(prepend=torch.zeros(1)) / torch.tensor(speeds)
@@ -43,14 +35,8 @@ def training(overrides: str, frames: int, compile: bool = True) -> dict[str, flo
     return {"rate": steady, "warm_up": max(float(seconds.sum()) - frames / steady, 0)}
 
 
-def train_qrdqn(envs: int, frames: int, batch: int = 64, compile: bool = True) -> dict[str, float]:
-    sizes = f"env.num_envs={envs} replay.batch_size={batch}"
-    return training(f"{AS_THE_PEERS} {sizes} agent=qrdqn agent.n_step=1", frames, compile)
-
-
-def train_iqn(envs: int, frames: int, batch: int = 64, compile: bool = True) -> dict[str, float]:
-    sizes = f"env.num_envs={envs} replay.batch_size={batch}"
-    return training(f"{AS_THE_PEERS} {sizes} agent=iqn agent.n_step=3", frames, compile)
+def train_iqn(envs: int, frames: int) -> dict[str, float]:
+    return training(f"{AS_THE_PEERS} env.num_envs={envs} agent=iqn agent.n_step=3", frames)
 
 
 def atari_update() -> dict[str, float]:
@@ -77,20 +63,17 @@ def loss(batch: int, quantiles: int) -> dict[str, float]:
 
 
 @torch.no_grad()
-def _act(head: Any, batch: int, compile: bool = False) -> dict[str, float]:
-    actor = rq.QuantileActor(rq.ValueNetwork(mlp(4, [128, 128]), head), Categorical(2))
+def act_qrdqn(batch: int, compile: bool) -> dict[str, float]:
+    network = rq.ValueNetwork(mlp(4, [128, 128]), rq.FixedQuantileHead(128, 2, []))
+    actor = rq.QuantileActor(network, Categorical(2))
     actor = rq.CompiledPolicy(actor) if compile else actor
     observation = torch.rand(batch, 4)
     return rate(lambda: actor(TensorDict(observation=observation, batch_size=[batch])), batch)
 
 
-act_qrdqn = partial(_act, rq.FixedQuantileHead(128, 2, []))
-act_iqn = partial(_act, rq.ImplicitQuantileHead(128, 2, [], cosines=64))
-
-
 def sample(batch: int) -> dict[str, float]:
     size = 100_000
-    replay = TensorDictReplayBuffer(storage=LazyTensorStorage(size), batch_size=batch)
+    replay = TensorDictReplayBuffer(storage=rq.MemoryStorage(size), batch_size=batch)
     after = {"observation": torch.rand(size, 4), "reward": torch.rand(size, 1)}
     after["terminated"] = after["reward"] > 0.9
     entries = {
@@ -140,25 +123,10 @@ def boats(count: int, compile: bool) -> dict[str, float]:
     return {"rate": count * calls / elapsed, "warm_up": warm_up}
 
 
-def gymnasium_boat(compile: bool) -> dict[str, float]:
-    env = gymnasium.make("torchrl_rqiqn.envs.usv.gym:USV-v0", compile=compile)
-    env.reset(seed=0)
-
-    def step() -> None:
-        if any(env.step(env.action_space.sample())[2:4]):
-            env.reset()
-
-    return rate(step)
-
-
 @torch.no_grad()
-def monitor(experiment: str, batch: int, part: str) -> dict[str, float]:
+def monitor(batch: int, part: str) -> dict[str, float]:
     """Steps of the policy alone, or of the monitor alone, over 72 recorded steps from a reset."""
-    if experiment == "usv":
-        task, actor = rq.load_run(rq.pretrained_boat())
-    else:
-        task = make_task(train_config([f"experiment={experiment}", "network.scale=1"]))
-        actor = task.config.agent.actor(task, evaluation=True).eval()
+    task, actor = rq.load_run(rq.pretrained_boat())
     normal, watched = (
         task.env(Split.MONITOR, range(count)).rollout(72, actor, break_when_any_done=False)
         for count in (40, batch)
@@ -175,21 +143,3 @@ def monitor(experiment: str, batch: int, part: str) -> dict[str, float]:
             actor(step) if part == "policy" else transform._step(step, after)
 
     return rate(episode, batch * len(steps))
-
-
-def command(arguments: str, repeats: int = 1) -> dict[str, float]:
-    """The wall time of the installed command, as runs a second."""
-    program, seconds = str(Path(sys.executable).with_name("rqiqn")), []
-    for _ in range(repeats):
-        with tempfile.TemporaryDirectory() as folder:
-            start = time.perf_counter()
-            done = subprocess.run(
-                [program, *arguments.split()], cwd=folder, capture_output=True, text=True
-            )
-            seconds.append(time.perf_counter() - start)
-            if done.returncode and "unknown key" not in done.stderr:
-                raise RuntimeError(done.stderr)
-    peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1024
-    # A child starts with this process's peak, so a smaller one of its own cannot be seen.
-    own = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
-    return {"rate": 1 / statistics.median(seconds), "peak_mb": peak if peak > 1.05 * own else 0}

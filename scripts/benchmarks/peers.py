@@ -11,21 +11,12 @@ from worker import rate
 WARM_UP = 1000
 
 
-def _qrdqn(envs: int, batch: int = 64) -> Any:
+def _qrdqn() -> Any:
     from sb3_contrib import QRDQN
-    from stable_baselines3.common.env_util import make_vec_env
 
+    network = {"n_quantiles": 32, "net_arch": [128, 128]}
     return QRDQN(
-        "MlpPolicy",
-        make_vec_env("CartPole-v1", envs, seed=0),
-        buffer_size=100_000,
-        learning_starts=WARM_UP,
-        batch_size=batch,
-        train_freq=max(4 // envs, 1),
-        gradient_steps=max(envs // 4, 1),
-        target_update_interval=1000,
-        policy_kwargs={"n_quantiles": 32, "net_arch": [128, 128]},
-        device="cpu",
+        "MlpPolicy", "CartPole-v1", buffer_size=100_000, policy_kwargs=network, device="cpu"
     )
 
 
@@ -48,13 +39,6 @@ def _cartpole_iqn() -> Any:
     return _iqn(Net(state_shape=4, hidden_sizes=[128, 128]), [], 2, epsilon=0.1)
 
 
-def train_qrdqn(envs: int, frames: int, batch: int = 64) -> dict[str, float]:
-    model = _qrdqn(envs, batch).learn(2 * WARM_UP)
-    start = time.perf_counter()
-    model.learn(frames, reset_num_timesteps=False)
-    return {"rate": frames / (time.perf_counter() - start)}
-
-
 def train_iqn(envs: int, frames: int, batch: int = 64) -> dict[str, float]:
     from tianshou.data import Collector, VectorReplayBuffer
     from tianshou.env import DummyVectorEnv
@@ -72,7 +56,7 @@ def train_iqn(envs: int, frames: int, batch: int = 64) -> dict[str, float]:
             training_collector=collector,
             max_epochs=1,
             epoch_num_steps=steps,
-            collection_step_num_env_steps=64,
+            collection_step_num_env_steps=256,
             update_step_num_gradient_steps_per_sample=0.25,
             batch_size=batch,
             show_progress=False,
@@ -108,19 +92,11 @@ def loss(batch: int, quantiles: int) -> dict[str, float]:
 
 
 def act_qrdqn(batch: int, **_: Any) -> dict[str, float]:
-    model, observation = _qrdqn(1), np.random.default_rng(0).random((batch, 4), np.float32)
+    model, observation = _qrdqn(), np.random.default_rng(0).random((batch, 4), np.float32)
     return rate(lambda: model.predict(observation, deterministic=True), batch)
 
 
-@torch.no_grad()
-def act_iqn(batch: int, **_: Any) -> dict[str, float]:
-    from tianshou.data import Batch
-
-    policy, observation = _cartpole_iqn().policy.eval(), torch.rand(batch, 4).numpy()
-    return rate(lambda: policy(Batch(obs=observation, info={})), batch)
-
-
 def sample(batch: int) -> dict[str, float]:
-    replay = _qrdqn(1).replay_buffer
+    replay = _qrdqn().replay_buffer
     replay.full = True
     return rate(lambda: replay.sample(batch))

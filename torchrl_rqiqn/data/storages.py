@@ -10,22 +10,20 @@ from torchrl.data import LazyMemmapStorage, LazyTensorStorage
 
 
 class MemoryStorage(LazyTensorStorage):
-    """Loads a state of any capacity into its own.
+    """A ``LazyTensorStorage`` of TensorDicts that is quicker to sample, and keeps its place.
 
-    TorchRL's storages take over the saved tensors' device and size, and leave their directory.
-    It also reads a sample faster than ``LazyTensorStorage``, which slices every entry first.
+    TorchRL's slices every entry for each sample until it is full. In loading a state, it takes over
+    the saved tensors' device and size, and leaves its directory.
     """
 
     def get(self, index: Any) -> TensorDictBase:
-        if not (self.ndim == 1 and isinstance(index, Tensor) and self._are_stored_rows(index)):
-            return super().get(index)
-        rows = index.to(self._storage.device)
-        return self._storage.apply(lambda entry: entry.index_select(0, rows), batch_size=rows.shape)
+        is_rows = isinstance(index, Tensor) and index.dtype == torch.int64 and index.numel()
+        if is_rows and self.ndim == 1 and self._are_stored(index):
+            return self._storage[index]
+        return super().get(index)
 
-    def _are_stored_rows(self, index: Tensor) -> bool:
-        if index.ndim != 1 or index.dtype != torch.int64 or not len(index):
-            return False
-        lowest, highest = map(int, index.aminmax())
+    def _are_stored(self, rows: Tensor) -> bool:
+        lowest, highest = map(int, rows.aminmax())
         return lowest >= 0 and highest < len(self)
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:

@@ -1,0 +1,126 @@
+"""What a user waits for: python scripts/speed_study.py [equal|scores|zoo]
+
+It times the whole commands that docs/results/speed.json lacks, each on one core, and rewrites the
+tables of speed.md. Run it on a quiet Linux machine.
+"""
+
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from common import AS_THE_PEERS, NO_EVALUATION, peers_python, publish, recorded, results
+
+from torchrl_rqiqn.reports.tables import table
+
+RQIQN = Path(sys.executable).with_name("rqiqn")
+PEER = Path(__file__).with_name("benchmarks") / "whole_peer.py"
+EQUAL = {"qrdqn": ("sb3_contrib", "QRDQN"), "dqn": ("sbx", "DQN")}
+ROUNDS, SEEDS = 3, 5
+TUNED = {
+    "MountainCar-v0": (120_000, "sb3_contrib", "QRDQN"),
+    "Acrobot-v1": (100_000, "sb3_contrib", "QRDQN"),
+    "LunarLander-v3": (100_000, "stable_baselines3", "DQN"),
+}
+UNSEEN = {"Taxi-v4": (100_000,), "CliffWalking-v1": (100_000,)}
+
+
+def timed(command: Sequence[Any], folder: str, **variables: str) -> tuple[float, str]:
+    """A process's seconds, and what it printed."""
+    started = time.perf_counter()
+    done = subprocess.run(
+        list(map(str, command)),
+        cwd=folder,
+        env=os.environ | {"OMP_NUM_THREADS": "1"} | variables,
+        stdout=subprocess.PIPE,
+        text=True,
+        check=True,
+    )
+    return time.perf_counter() - started, done.stdout
+
+
+def equal(agent: str) -> dict[str, float]:
+    words = f"{AS_THE_PEERS} {NO_EVALUATION} agent={agent} agent.n_step=1 progress=false".split()
+    # Inductor keeps its headers under TMPDIR, wherever its other files are.
+    with tempfile.TemporaryDirectory() as folder:
+        empty = {"TMPDIR": folder, "TORCHINDUCTOR_CACHE_DIR": folder}
+        ours = partial(timed, [RQIQN, "train", *words], folder, **empty)
+        first, peer = ours()[0], timed([peers_python(), PEER, *EQUAL[agent], "equal"], folder)[0]
+        return {"first": first, "peer": peer, "later": ours()[0]}
+
+
+def score(task: str, seed: int) -> dict[str, float]:
+    words = [f"env.id={task}", f"total_frames={(TUNED | UNSEEN)[task][0]}", f"seed={seed}"]
+    with tempfile.TemporaryDirectory() as folder:
+        command = [RQIQN, "train", "experiment=gym", *words, "run_dir=run", "progress=false"]
+        seconds = timed(command, folder)[0]
+        summary = json.loads(Path(folder, "run", "summary.json").read_text())
+    return {"return": summary["evaluation"]["return"], "seconds": seconds}
+
+
+def zoo(task: str) -> dict[str, float]:
+    with tempfile.TemporaryDirectory() as folder:
+        seconds, printed = timed([peers_python(), PEER, *TUNED[task][1:], task], folder)
+    return {"return": float(printed), "seconds": seconds}
+
+
+def run(study: str) -> None:
+    record = partial(recorded, "speed")
+    if study == "equal":
+        for number in range(ROUNDS):
+            for agent in EQUAL:
+                record(f"equal {agent} {number}", partial(equal, agent))
+    elif study == "scores":
+        for seed in range(SEEDS):
+            for task in TUNED | UNSEEN:
+                record(f"{task} {seed}", partial(score, task, seed))
+    elif study == "zoo":
+        for task in TUNED:
+            record(f"zoo {task}", partial(zoo, task))
+    else:
+        sys.exit(__doc__)
+
+
+def tables() -> dict[str, str]:
+    def column(prefix: str, name: str) -> list[float]:
+        return [row[name] for key, row in results("speed").items() if key.startswith(f"{prefix} ")]
+
+    def median(prefix: str, name: str) -> float:
+        return statistics.median(column(prefix, name))
+
+    equal_rows, score_rows = [], []
+    for agent, (peer, _) in EQUAL.items():
+        if column(key := f"equal {agent}", "peer"):
+            theirs, *ours = (median(key, name) for name in ("peer", "first", "later"))
+            cells = [f"{seconds:.1f} s ({theirs / seconds:.2f}x)" for seconds in ours]
+            equal_rows.append([f"`{agent}`", f"{theirs:.1f} s ({peer})", *cells])
+    for task, (frames, *_) in (TUNED | UNSEEN).items():
+        if scores := column(task, "return"):
+            peer = results("speed").get(f"zoo {task}")
+            score_rows.append(
+                [
+                    f"{task}, {frames:,}",
+                    f"{statistics.median(scores):.4g}",
+                    ", ".join(f"{one:.4g}" for one in scores),
+                    f"{median(task, 'seconds'):.0f} s",
+                    f"{peer['return']:.4g} in {peer['seconds']:.0f} s" if peer else "",
+                ]
+            )
+    return {
+        "equal": table(["agent", "peer", "ours, first run", "ours, later"], equal_rows),
+        "scores": table(["task, frames", "median", "each seed", "time", "the zoo"], score_rows),
+    }
+
+
+if __name__ == "__main__":
+    os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
+    for name in sys.argv[1:]:
+        run(name)
+    publish("speed", tables())
