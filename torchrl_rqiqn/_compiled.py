@@ -137,7 +137,8 @@ class Compiled:
         from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
         # fallback_random draws from torch's own random stream, which checkpoints can restore.
-        options = {"fallback_random": True, "size_asserts": False}
+        # Reordered, the draws would differ from an eager run's.
+        options = {"fallback_random": True, "reorder_for_locality": False, "size_asserts": False}
         if examples[0].is_cpu:  # the pattern matcher would undo _addmm
             options |= {"cpp_wrapper": True, "pattern_matcher": False}
             options["cpp.vec_isa_ok"] = True  # its trial builds take seconds
