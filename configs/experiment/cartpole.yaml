@@ -6,6 +6,7 @@ total_frames: 100_000
 env:
   id: CartPole-v1
 agent:
+  n_step: 5
   cut_at_exploration: false
   radius: {unit: 1}
 network:

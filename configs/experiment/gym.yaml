@@ -1,6 +1,6 @@
 # @package _global_
 # Any Gymnasium task with discrete actions: give env.id.
-# Chosen on MountainCar, Acrobot and LunarLander with seeds 100 and 101.
+# Chosen on MountainCar, Acrobot and LunarLander with seeds 100 to 105.
 defaults:
   - override /env: gym
 name: gym
@@ -8,7 +8,7 @@ total_frames: 120_000
 env:
   num_envs: 16
 agent:
-  n_step: 5
+  n_step: 4
   cut_at_exploration: true
   dueling: true
   reward_unit: null
@@ -22,7 +22,7 @@ replay:
   capacity: 100_000
   batch_size: 128
 optimizer:
-  lr: 2e-3
+  lr: 1.5e-3
   decay_from: 0.3
   max_grad_norm: 100
 schedule:
@@ -31,9 +31,9 @@ schedule:
   target_every: 256
   collect: 256
 exploration:
-  end: 0.05
+  end: 0.1
   share: 0.2
-  longest_hold: 50
+  longest_hold: 100
 evaluation:
   validations: 5
   validate_from: 0.6

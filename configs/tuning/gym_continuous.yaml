@@ -5,6 +5,7 @@ total_frames: 500_000
 env:
   num_envs: 32
 agent:
+  n_step: 5
   target_entropy: -0.5  # more exploration than SAC's -1, for a run with so few updates
   cut_at_exploration: false
   dueling: false
