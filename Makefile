@@ -1,8 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
+PYTEST := $(BIN)/pytest --numprocesses=auto --maxprocesses=4 --dist=worksteal
 
-.PHONY: install train test lint gpu
+.PHONY: install train test test-all lint gpu
 
 install: $(READY)
 
@@ -19,7 +20,10 @@ train: $(READY)
 	$(BIN)/rqiqn train $(ARGS)
 
 test: $(READY)
-	$(BIN)/pytest --numprocesses=auto --maxprocesses=4 --dist=worksteal $(ARGS)
+	$(PYTEST) -m 'not slow' $(ARGS)
+
+test-all: $(READY)
+	$(PYTEST) $(ARGS)
 
 lint: $(READY)
 	$(BIN)/ruff check .
@@ -28,5 +32,5 @@ lint: $(READY)
 
 gpu: $(READY)
 	$(BIN)/python -c 'import torch; assert torch.cuda.is_available(), "torch sees no GPU"'
-	$(BIN)/pytest -m cuda
+	$(PYTEST) -m cuda
 	$(BIN)/python scripts/gpu_timings.py

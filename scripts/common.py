@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shutil
 import subprocess
 import sys
 from collections.abc import Callable
@@ -47,6 +48,14 @@ def trained(
         return rq.resume(folder)
     names = [f"experiment={experiment}", f"agent={agent}", f"seed={seed}", f"run_dir={folder}"]
     return rq.train([*names, *overrides])
+
+
+def ship(summary: dict[str, Any]) -> None:
+    """Puts a boat's config and reported weights into the package."""
+    target = rq.pretrained_boat().with_name(summary["experiment"])
+    (target / "checkpoints").mkdir(parents=True, exist_ok=True)
+    for name in ("config.yaml", "checkpoints/best.pt"):
+        shutil.copy(Path(summary["run_dir"], name), target / name)
 
 
 def results(name: str) -> dict[str, Any]:

@@ -13,18 +13,18 @@ from torchrl_rqiqn.runs.loading import isolated
 from torchrl_rqiqn.training.loop import Run
 from torchrl_rqiqn.training.scales import measured_task
 
-SECONDS = 15
+SECONDS = 5
 BOAT, ATARI = (
     ["experiment=usv", "total_frames=100_000_000"],
     ["experiment=atari", "schedule.warmup=200"],
 )
 CASES = {
     "boat, eager": [*BOAT, "compile=false"],
+    "boat, no graphs": [*BOAT, "cuda_graphs=false"],
     "boat": BOAT,
-    "boat, graphs": [*BOAT, "cuda_graphs=true"],
+    "Atari, no graphs": [*ATARI, "cuda_graphs=false"],
     "Atari": ATARI,
     "Atari, bfloat16": [*ATARI, "bfloat16=true"],
-    "Atari, bfloat16 and graphs": [*ATARI, "bfloat16=true", "cuda_graphs=true"],
 }
 
 

@@ -4,14 +4,13 @@ It trains and measures what docs/results/ lacks, then rewrites the tables of nav
 those files. With no study named, it only rewrites the tables.
 """
 
-import shutil
 import sys
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
-from common import DOCS, RUNS, publish, recorded, trained
+from common import DOCS, RUNS, publish, recorded, ship, trained
 from navigation_tables import (
     ABLATION,
     COLUMNS,
@@ -88,16 +87,8 @@ def ablation(seeds: list[int]) -> None:
 def best_row(seed: int) -> dict[str, Any]:
     summary = trained("usv_best", "rqiqn", seed)
     if seed == 0:
-        ship(Path(summary["run_dir"]))
+        ship(summary)
     return {**kept(summary["evaluation"]), "seconds": summary["seconds"]}
-
-
-def ship(folder: Path) -> None:
-    """Puts a run's config and reported weights into the package."""
-    target = rq.pretrained_boat()
-    (target / "checkpoints").mkdir(parents=True, exist_ok=True)
-    for name in ("config.yaml", "checkpoints/best.pt"):
-        shutil.copy(folder / name, target / name)
 
 
 def best(seeds: list[int]) -> None:

@@ -23,7 +23,7 @@ from torchrl_rqiqn.reports.tables import table
 RQIQN = Path(sys.executable).with_name("rqiqn")
 PEER = Path(__file__).with_name("benchmarks") / "whole_peer.py"
 EQUAL = {"qrdqn": ("sb3_contrib", "QRDQN"), "dqn": ("sbx", "DQN")}
-ROUNDS, SEEDS = 3, 5
+ROUNDS, SEEDS, UNSEEN_SEEDS = 2, 5, 3
 TUNED = {
     "MountainCar-v0": (120_000, "sb3_contrib", "QRDQN"),
     "Acrobot-v1": (100_000, "sb3_contrib", "QRDQN"),
@@ -79,7 +79,7 @@ def run(study: str) -> None:
                 record(f"equal {agent} {number}", partial(equal, agent))
     elif study == "scores":
         for seed in range(SEEDS):
-            for task in TUNED | UNSEEN:
+            for task in TUNED | UNSEEN if seed < UNSEEN_SEEDS else TUNED:
                 record(f"{task} {seed}", partial(score, task, seed))
     elif study == "zoo":
         for task in TUNED:

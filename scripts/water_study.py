@@ -1,18 +1,19 @@
 """The boat in other water: python scripts/water_study.py BLACK_SEA.nc
 
-It measures the pretrained boat beside a classical controller, and rewrites water.md.
+It trains and measures what docs/results/water.json lacks, and rewrites water.md.
 """
 
 import math
 import sys
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from common import DOCS, RUNS, publish, recorded, results
+from common import DOCS, RUNS, publish, recorded, results, ship, trained
+from navigation_tables import OTHER_SCENES
 from tensordict.nn import TensorDictModule
 
 import torchrl_rqiqn as rq
@@ -25,6 +26,8 @@ from torchrl_rqiqn.tasks import Split
 
 SCENES, SEED, FASTEST = 500, 7, 1.5
 KINDS = ("vortices", "still", "drift", "shear", "Black Sea")
+CROWDED, NOISY = "12 vortices, 20 obstacles", "vortices, sensor noise 0.1"
+NAMES = ("success", "success_strict", "collision", "timeout", "time")
 
 
 def steer(
@@ -46,10 +49,13 @@ def steer(
     return 3 * 2 + rudder + 1
 
 
+@cache
 def scenes_of(kind: str, real_field: str, seed: int = SEED, count: int = SCENES) -> Scenes:
     """Table 1's ends and obstacles, with another current in place of its vortices."""
-    if kind == "vortices":
+    if kind in ("vortices", NOISY):
         return benchmark_scenes(count)
+    if kind == CROWDED:
+        return random_scenes(count, seed, OTHER_SCENES[kind])
     records = random_scenes(count, seed, replace(BENCHMARK_RULES, vortices=0)).to_list()
     dice = np.random.default_rng(seed)
     for record in records if kind != "still" else ():
@@ -89,30 +95,64 @@ def sailors(run: Path, scenes: Scenes) -> tuple[Any, dict[str, Any]]:
 
 def compare(run: Path, kind: str, real_field: str) -> dict[str, Any]:
     task, policies = sailors(run, scenes_of(kind, real_field))
-    names = ("success", "success_strict", "collision", "timeout", "time")
     found = {name: measure(task, one, Split.TEST, SCENES) for name, one in policies.items()}
-    return {who: {name: row[name] for name in names} for who, row in found.items()}
+    return {who: {name: row[name] for name in NAMES} for who, row in found.items()}
 
 
-def draw(run: Path, real_field: str) -> None:
+def general(seed: int, real_field: str) -> dict[str, Any]:
+    summary = trained("usv_general", "rqiqn", seed)
+    if seed == 0:
+        ship(summary)
+    found = {"seconds": summary["seconds"]}
+    for kind in (*KINDS, CROWDED, NOISY):
+        noise = {"sensor_noise": 0.1 * (kind == NOISY)}
+        task, actor = rq.load_run(summary["run_dir"], noise)
+        task.given_scenes = scenes_of(kind, real_field)
+        row = measure(task, actor, Split.TEST, SCENES)
+        found[kind] = {name: row[name] for name in NAMES}
+    return found
+
+
+def draw(real_field: str) -> None:
     coasts = scenes_of("Black Sea", real_field, count=20)
     first_coast = coasts[int((coasts.obstacles[:, 10:, 2].sum(1) > 20).int().argmax())]
     scenes = Scenes.cat([*(scenes_of(kind, "", count=1) for kind in KINDS[2:4]), first_coast])
-    task, policies = sailors(run, scenes)
-    paths = {name: task.paths(policy, len(scenes))[0] for name, policy in policies.items()}
+    paths = {}
+    for recipe in ("usv_general", "usv_best"):
+        task, policies = sailors(rq.pretrained_boat(recipe), scenes)
+        paths[recipe] = task.paths(policies["learned"], len(scenes))[0]
+    paths["classical"] = task.paths(policies["classical"], len(scenes))[0]
     plot_paths(scenes, paths, KINDS[2:]).savefig(DOCS / "images" / "water.png", dpi=70)
+
+
+def water_table() -> str:
+    def cells(rows: list[dict[str, float]]) -> list[str]:
+        means = [np.mean([row[name] for row in rows]) for name in NAMES]
+        each = ", ".join(f"{100 * row['success']:.1f}" for row in rows) if rows[1:] else ""
+        return [*(f"{100 * x:.1f}" for x in means[:-1]), f"{means[-1]:.1f}", each]
+
+    found, rows = results("water"), []
+    seeds = [row for key, row in found.items() if key.startswith("usv_general")]
+    for kind in (KINDS[0], CROWDED, NOISY, *KINDS[1:]):
+        rows.append([kind, "`usv_general`", *cells([seed[kind] for seed in seeds])])
+        for who, row in found.get(kind, {}).items():
+            rows.append(["", "`usv_best`" if who == "learned" else who, *cells([row])])
+    header = [
+        "success %",
+        "strict %",
+        "collision %",
+        "timeout %",
+        "time (s)",
+        "each seed's success",
+    ]
+    return table(["water", "boat", *header], rows)
 
 
 if __name__ == "__main__":
     torch.set_num_threads(1)
-    run = rq.pretrained_boat()
     for kind in KINDS:
-        recorded("water", kind, partial(compare, run, kind, sys.argv[1]))
-    draw(run, sys.argv[1])
-    rows = [
-        [kind, who, *(f"{100 * x:.1f}" for x in [*row.values()][:-1]), f"{row['time']:.1f}"]
-        for kind in KINDS
-        for who, row in results("water")[kind].items()
-    ]
-    header = ["water", "boat", "success %", "strict %", "collision %", "timeout %", "time (s)"]
-    publish("water", {"water": table(header, rows)})
+        recorded("water", kind, partial(compare, rq.pretrained_boat(), kind, sys.argv[1]))
+    for number in range(3):
+        recorded("water", f"usv_general {number}", partial(general, number, sys.argv[1]))
+    draw(sys.argv[1])
+    publish("water", {"water": water_table()})

@@ -29,6 +29,7 @@ schedule:
 exploration:
   frames: 0
   end: 0
+  longest_hold: 50
 evaluation:
   validations: 17
   validate_from: 0.15

@@ -10,7 +10,7 @@ from torchrl_rqiqn.envs.usv.scenes import ABSENT, Scenes
 from torchrl_rqiqn.envs.usv.settings import Physics, SceneRules
 
 _FAR = 5000.0
-"""Metres to a vortex whose current is uniform over the map, to 1%. It costs less than a field."""
+"""Metres to a vortex whose current is uniform over the map, to 1.5%. It costs less than a field."""
 
 
 def random_scenes(

@@ -27,6 +27,7 @@ def test_the_proposal_finds_the_best_staircase():
     assert steps.tolist() == pytest.approx([(edge / 2) ** 2, ((1 + edge) / 2) ** 2], abs=2e-3)
 
 
+@pytest.mark.slow
 def test_fqf_learns_cartpole(tmp_path):
     words = ["experiment=cartpole", "agent=fqf", "total_frames=20000", f"run_dir={tmp_path}"]
     few = [f"evaluation.{key}episodes=16" for key in ("", "validation_", "calibration_")]

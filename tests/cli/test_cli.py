@@ -138,6 +138,7 @@ def test_a_sweep_and_its_report(call):
 
 
 @pytest.mark.parametrize("launcher", ["joblib", "submitit_local"])
+@pytest.mark.slow
 def test_a_launcher_gives_the_same_runs_on_a_users_task(launcher, cartpole_run, tmp_path):
     (tmp_path / "mine.py").write_text(OWN_TASK)
     own = ["env.id=mine:Mine-v0", "env.wrappers=[{_target_:mine.Same}]"]
@@ -248,6 +249,7 @@ def test_an_experiment_keeps_the_tuning_of_those_that_it_inherits_from(parent, t
 
 
 @needs_compiler
+@pytest.mark.slow
 def test_the_default_command_compiles_and_learns(tmp_path):
     words = ["compile=true", "total_frames=200_000", "evaluation.episodes=100", "run_dir=run"]
     quiet = ["evaluation.validations=0", "evaluation.calibration_episodes=0", "progress=false"]

@@ -17,21 +17,25 @@ def example(monkeypatch):
 
 
 @pytest.mark.filterwarnings("ignore::FutureWarning:torchrl", "ignore:DQNTrainer is an experimental")
+@pytest.mark.slow
 def test_the_stock_trainer(example):
     results = example("trainer")()
     assert results["return"] > 100  # random play lasts 22 steps
     assert results["radius"] < 1e-6
 
 
+@pytest.mark.slow
 def test_a_shared_encoder(example):
     assert min(example("shared_encoder")().values()) > 100
 
 
+@pytest.mark.slow
 def test_offline_training_beats_its_data(example):
     results = example("offline")()
     assert results["learned"] > max(300, 2 * results["behaviour"])
 
 
+@pytest.mark.slow
 def test_pendulum(example):
     assert example("pendulum")()["return"] > -200
 
@@ -60,10 +64,12 @@ def test_several_agents_gather(example):
 @pytest.mark.parametrize(
     ("memory", "low", "high"), [("gru", 0.95, 1), ("lstm", 0.95, 1), (None, -0.25, 0.25)]
 )
+@pytest.mark.slow
 def test_only_memory_solves_the_memory_task(memory, low, high, example):
     assert low <= example("recurrent")(memory)["return"] <= high
 
 
+@pytest.mark.slow
 def test_the_fallback_drives_until_the_agent_has_adapted(example, tmp_path):
     results = example("adapt")(str(tmp_path))
     assert results["normal"]["alarms"] < 0.15

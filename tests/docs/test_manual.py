@@ -30,6 +30,7 @@ def run(page):
     return names
 
 
+@pytest.mark.slow
 def test_the_readmes_loop_learns():
     names = run(PAGES[0])
     assert names["results"]["return"] > 100  # random play lasts 22 steps

@@ -6,6 +6,7 @@ from torchrl.data import LazyTensorStorage, TensorDictReplayBuffer
 from torchrl.envs import Compose, check_env_specs
 
 from tests.helpers import OPEN_WATER
+from torchrl_rqiqn.configs.parsing import train_config
 from torchrl_rqiqn.envs.noise import ActuatorNoise
 from torchrl_rqiqn.envs.usv import (
     BoatFeatures,
@@ -19,6 +20,7 @@ from torchrl_rqiqn.envs.usv import (
 )
 from torchrl_rqiqn.envs.usv.flow import current
 from torchrl_rqiqn.envs.usv.navigation import SECTORS, locate_vortex
+from torchrl_rqiqn.tasks import Split, make_task
 
 WALL = {**OPEN_WATER, "obstacles": [[15, 10, 1]]}
 
@@ -166,3 +168,12 @@ def test_reading_a_replay_through_the_mirror_leaves_it_as_it_was():
     assert not torch.equal(replay[:]["features"], steps["features"])
     for key in ("features", ("next", "features"), "action"):
         assert torch.equal(replay.storage[:][key], steps[key])
+
+
+def test_training_noise_grows_over_half_of_the_boats_and_never_reaches_evaluation():
+    words = ["env.training_noise=0.5", "env.rules.vortices=0", "env.rules.speed=0"]
+    task = make_task(train_config(words))
+    sideways = task.env(Split.TRAINING, range(4000)).reset()["observation"][:, 1]
+    assert not sideways[:2000].any()
+    assert sideways[-400:].std() == pytest.approx(0.45, abs=0.05)
+    assert not task.env(Split.CALIBRATION, range(50)).reset()["observation"][:, 1].any()

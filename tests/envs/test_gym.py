@@ -7,7 +7,7 @@ import torch
 from gymnasium.utils.env_checker import check_env
 from stable_baselines3 import DQN
 from stable_baselines3.common.evaluation import evaluate_policy
-from torchrl.envs import check_env_specs
+from torchrl.envs import EnvBase, check_env_specs
 
 import torchrl_rqiqn as rq
 from tests.helpers import tiny_run
@@ -103,6 +103,7 @@ def test_the_gymnasium_boat_passes_its_checker_and_has_the_same_physics():
     assert (env.render() != before).any()
 
 
+@pytest.mark.slow
 def test_stable_baselines_dqn_learns_on_the_gymnasium_boat():
     rules = SceneRules(0, 0, start=[10, 10], goal=[16, 14], heading=0, speed=0)
     env = gymnasium.make(BOAT, rules=rules, substeps=10, max_steps=12)
@@ -140,3 +141,20 @@ def test_vector_boats_reset_only_those_in_the_reset_mask():
     before = env.step(np.full(3, 7))[0]
     after = env.reset(options={"reset_mask": np.array([False, True, False])})[0]
     assert (after == before).all(1).tolist() == [True, False, True]
+
+
+def test_resetting_in_place_gives_what_torchrls_own_reset_gives():
+    def steps(env):
+        torch.manual_seed(0)
+        state, seen = env.reset(), []
+        for _ in range(60):
+            step, state = env.step_and_maybe_reset(env.rand_action(state))
+            seen.append(step.select("observation", "done", "next"))
+        return torch.stack(seen)
+
+    ours, stock = (rq.GymBatch(lambda: gymnasium.make("CartPole-v1"), 3, seed=1) for _ in range(2))
+    stock.maybe_reset = lambda state: EnvBase.maybe_reset(stock, state)
+    stock.run_type_checks = True
+    expected = steps(stock)
+    assert expected["next", "done"].sum() > 3
+    assert (steps(ours) == expected).all()

@@ -264,3 +264,25 @@ def test_cuda_gives_the_same_steps():
     )
     close(there["observation"].cpu(), here["observation"])
     check_env_specs(USVEnv(4).to("cuda"))
+
+
+def test_scenes_keep_a_random_share_of_their_objects():
+    scenes = random_scenes(2000, 0, SceneRules(vortices=8, obstacles=12, fewest=0.5))
+    for discs, most in ((scenes.vortices, 8), (scenes.obstacles, 12)):
+        counts = (discs[..., 2] != 0).sum(1)
+        assert counts.unique().tolist() == list(range(most // 2, most + 1))
+        assert counts.double().mean() == pytest.approx(0.75 * most, abs=0.15)
+
+
+def test_a_drift_is_uniform_over_the_map_and_a_scene_file_can_hold_it():
+    scenes = random_scenes(400, 0, SceneRules(vortices=0, drifting=0.25, drift_speed=3))
+    world = USVEnv(scenes=Scenes.from_list(scenes.to_list()))
+    world.reset()
+    near, far = (
+        torch.stack(world.world.current(*torch.full((2, 400), place), Physics()))
+        for place in (0.0, 50.0)
+    )
+    speeds = near.norm(dim=0)
+    assert (speeds > 0).double().mean() == pytest.approx(0.25, abs=0.06)
+    assert 2.8 < speeds.max() <= 3
+    assert ((far - near).norm(dim=0) <= 0.015 * speeds).all()

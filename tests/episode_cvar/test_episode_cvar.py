@@ -106,6 +106,7 @@ def learned(name, level, folder, *words):
 
 
 @pytest.mark.parametrize(("agent", "unit"), [("rqiqn", 1), ("qrdqn", 1e-4), ("fqf", 1e3)])
+@pytest.mark.slow
 def test_fork_is_solved_where_per_step_cvar_gets_minus_10(agent, unit, exact, tmp_path):
     words = [f"agent={agent}", "total_frames=12000", f"+env.kwargs.unit={unit}"]
     game, actor = learned("Fork", 0.2, tmp_path, *words)
@@ -116,6 +117,7 @@ def test_fork_is_solved_where_per_step_cvar_gets_minus_10(agent, unit, exact, tm
     assert exact.cvar(exact.distribution(game, neutral), 0.2) == pytest.approx(-20)
 
 
+@pytest.mark.slow
 def test_coins_beats_the_neutral_agent_without_seeing_its_winnings(exact, tmp_path):
     game, actor = learned("Coins", 0.25, tmp_path, "total_frames=40000", "+env.kwargs.blind=true")
     assert exact.cvar(exact.distribution(game, exact.of_actor(game, actor)), 0.25) > 4.6

@@ -235,6 +235,7 @@ def test_a_changed_task_is_evaluated(tmp_path):
         rq.evaluate(run, env={"id": "CartPole-v1"})
 
 
+@pytest.mark.slow
 def test_minigrid_is_learned_with_its_own_wrappers(tmp_path):
     words = [
         "env.id=MiniGrid-Empty-5x5-v0",

@@ -20,6 +20,7 @@ from tests.helpers import OWN_TASK, ROOT, tiny
 ISOLATED = ["unshare", "--net", "--map-root-user"]
 
 
+@pytest.mark.slow
 def test_two_workers_collect_on_a_users_task_with_the_learners_weights(tmp_path):
     if not shutil.which("unshare") or subprocess.run([*ISOLATED, "true"], check=False).returncode:
         pytest.skip("no network namespaces here")

@@ -97,6 +97,7 @@ def test_atari_resumes_with_its_open_episodes_closed(tmp_path):
     assert rq.resume(tmp_path)["updates"] == 16
 
 
+@pytest.mark.slow
 def test_thirty_kills_lose_no_more_than_one_interval(tmp_path):
     overrides = [*CARTPOLE, "total_frames=4800", "replay.prioritized=true"]
     run, chance, context = tmp_path / "run", random.Random(0), multiprocessing.get_context("fork")

@@ -247,8 +247,9 @@ def test_training_physics_reaches_neither_evaluation_nor_the_navigator():
     assert tested.base_env.physics == task.features(Split.TRAINING).navigator.physics == Physics()
 
 
-def test_the_pretrained_boat_is_small_and_good():
-    folder = rq.pretrained_boat()
+@pytest.mark.parametrize("recipe", ["usv_best", "usv_general"])
+def test_a_pretrained_boat_is_small_and_good(recipe):
+    folder = rq.pretrained_boat(recipe)
     assert sum(file.stat().st_size for file in folder.rglob("*")) < 2e6
     assert rq.evaluate(folder, episodes=100, calibration_episodes=0)["success_strict"] >= 0.93
 

@@ -101,8 +101,10 @@ def evaluate(config: EvaluateConfig) -> None:
     from torchrl_rqiqn.runs.loading import isolated, pretrained_boat
 
     if config.run_dir is None:
-        print("No run_dir was given, so this is the pretrained boat.", file=sys.stderr)
-        config = replace(config, run_dir=str(pretrained_boat()))
+        print(
+            f"No run_dir was given, so this is the pretrained boat {config.boat}.", file=sys.stderr
+        )
+        config = replace(config, run_dir=str(pretrained_boat(config.boat)))
     task, actor = _load(
         config,
         env=config.env,

@@ -4,7 +4,7 @@ import math
 import re
 from typing import Any
 
-FORMAT_VERSION = 4
+FORMAT_VERSION = 5
 
 
 def migrated_config(values: dict[str, Any], version: int) -> dict[str, Any]:

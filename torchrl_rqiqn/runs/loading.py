@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from tensordict.nn import TensorDictModuleBase
 
+from torchrl_rqiqn._checks import one_of
 from torchrl_rqiqn._devices import pick_device
 from torchrl_rqiqn._seeding import own_randomness
 from torchrl_rqiqn.configs.schema import TrainConfig, check_monotone
@@ -76,9 +77,11 @@ def evaluate(run_dir: RunPath, *, device: str = "cpu", **settings: Any) -> dict[
         return evaluate_actor(task, actor)
 
 
-def pretrained_boat() -> Path:
-    """The run folder of the ``usv_best`` agent that comes with the package."""
-    return Path(__file__).resolve().parents[1] / "pretrained" / "usv_best"
+def pretrained_boat(recipe: str = "usv_best") -> Path:
+    """The run folder of an agent that comes with the package: ``usv_best`` or ``usv_general``."""
+    folder = Path(__file__).resolve().parents[1] / "pretrained"
+    one_of(sorted(one.name for one in folder.iterdir()), recipe=recipe)
+    return folder / recipe
 
 
 @contextmanager
