@@ -158,7 +158,7 @@ class TrainConfig:
     threads: int = 1
     ray_workers: int = 0  # collect on a running Ray cluster, with this many workers
     compile: bool | None = None  # null: where the run is long enough for it to pay
-    cuda_graphs: bool = True  # on a GPU, replay the compiled update as a CUDA graph
+    cuda_graphs: bool = False  # replay the compiled update as a CUDA graph; never yet run
     bfloat16: bool = False  # mixed precision, where the device has it
     progress: bool = True
     env: TaskSettings = MISSING

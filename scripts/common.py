@@ -11,8 +11,6 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock
-
 import torchrl_rqiqn as rq
 
 DOCS = Path(__file__).resolve().parents[1] / "docs"
@@ -73,9 +71,7 @@ def recorded(name: str, key: str, measure: Callable[[], Any]) -> Any:
     """The entry of ``docs/results/NAME.json``, measured and added if it is not there yet."""
     if key not in results(name):
         value = json.loads(json.dumps(measure()), parse_float=lambda text: round(float(text), 4))
-        RUNS.mkdir(exist_ok=True)
-        with FileLock(RUNS / "results.lock"):  # a study may have several processes
-            store(name, dict(sorted({**results(name), key: value}.items())))
+        store(name, dict(sorted({**results(name), key: value}.items())))
     return results(name)[key]
 
 

@@ -20,11 +20,11 @@ BOAT, ATARI = (
 )
 CASES = {
     "boat, eager": [*BOAT, "compile=false"],
-    "boat, no graphs": [*BOAT, "cuda_graphs=false"],
     "boat": BOAT,
-    "Atari, no graphs": [*ATARI, "cuda_graphs=false"],
+    "boat, graphs": [*BOAT, "cuda_graphs=true"],
     "Atari": ATARI,
     "Atari, bfloat16": [*ATARI, "bfloat16=true"],
+    "Atari, bfloat16 and graphs": [*ATARI, "bfloat16=true", "cuda_graphs=true"],
 }
 
 

@@ -59,7 +59,7 @@ class Compiled:
     """
 
     def __init__(
-        self, function: Callable[..., Any], state: Sequence[Tensor] = (), cuda_graphs: bool = True
+        self, function: Callable[..., Any], state: Sequence[Tensor] = (), cuda_graphs: bool = False
     ) -> None:
         self.function, self.state, self.cuda_graphs = function, state, cuda_graphs
         self._programs: dict[tuple[Any, ...], tuple[Any, list[Any] | None]] = {}
@@ -151,7 +151,7 @@ class Compiled:
 
 
 class _CudaGraph:
-    """Replays a program's kernels on inputs of its own.
+    """Replays a program's kernels on inputs of its own. It has never run on a GPU.
 
     Inductor's own graphs refuse a program that changes its weights, unless Dynamo traced it.
     """

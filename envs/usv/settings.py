@@ -67,9 +67,7 @@ class SceneRules:
     endpoint_margin: float = 2.0
     obstacle_margin: float = 5.0
     tries: int = 500  # for each of endpoints, vortices and obstacles
-    fewest: float = (
-        1.0  # a scene keeps from this share to all of its vortices, and of its obstacles
-    )
+    fewest: float = 1.0  # a scene keeps from this share to all of its vortices and obstacles
     drifting: float = 0.0  # the chance of a uniform current, with at most a quarter of the vortices
     drift_speed: float = 1.6  # its highest
 

@@ -99,6 +99,7 @@ def test_an_oversized_network_is_refused_under_a_memory_cap(tmp_path):
     assert len(done.stderr.splitlines()) == 1
 
 
+@pytest.mark.slow
 def test_a_large_evaluation_works_under_a_memory_cap(tmp_path):
     words = ["evaluation.fractions=1024", "evaluation.episodes=2048", "env.evaluation_max_steps=1"]
     done = rqiqn("train", *tiny(*words, "network.encoder=[256]"), cwd=tmp_path, preexec_fn=cap)
@@ -193,6 +194,7 @@ def test_shift(cartpole_run, call, tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_ctrl_c_saves_and_resume_finishes(tmp_path):
     overrides = tiny(
         "experiment=cartpole", "total_frames=8000", "run_dir=run", "evaluation.validations=40"

@@ -33,7 +33,8 @@ def trains(folder, *overrides):
     return summary["updates"] > 0 and 0 < moved < 4 * summary["updates"] * config.optimizer.lr
 
 
-DISCRETE = sorted(set(names("experiment")) - {"pendulum", "offline"})
+# usv_general has every part of usv_best.
+DISCRETE = sorted(set(names("experiment")) - {"pendulum", "offline", "usv_best"})
 
 
 @pytest.mark.parametrize("experiment", DISCRETE)

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 import torch
 from gymnasium.utils.env_checker import check_env
+from gymnasium.wrappers import TransformObservation
 from stable_baselines3 import DQN
 from stable_baselines3.common.evaluation import evaluate_policy
 from torchrl.envs import EnvBase, check_env_specs
@@ -143,7 +144,13 @@ def test_vector_boats_reset_only_those_in_the_reset_mask():
     assert (after == before).all(1).tolist() == [True, False, True]
 
 
-def test_resetting_in_place_gives_what_torchrls_own_reset_gives():
+@pytest.mark.parametrize("nested", [False, True])
+def test_resetting_in_place_gives_what_torchrls_own_reset_gives(nested):
+    def make():
+        env = gymnasium.make("CartPole-v1")
+        space = spaces.Dict(cart=spaces.Tuple([env.observation_space]))
+        return TransformObservation(env, lambda seen: {"cart": (seen,)}, space) if nested else env
+
     def steps(env):
         torch.manual_seed(0)
         state, seen = env.reset(), []
@@ -152,7 +159,7 @@ def test_resetting_in_place_gives_what_torchrls_own_reset_gives():
             seen.append(step.select("observation", "done", "next"))
         return torch.stack(seen)
 
-    ours, stock = (rq.GymBatch(lambda: gymnasium.make("CartPole-v1"), 3, seed=1) for _ in range(2))
+    ours, stock = (rq.GymBatch(make, 3, seed=1) for _ in range(2))
     stock.maybe_reset = lambda state: EnvBase.maybe_reset(stock, state)
     stock.run_type_checks = True
     expected = steps(stock)

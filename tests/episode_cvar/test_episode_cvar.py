@@ -149,6 +149,7 @@ def test_it_resumes_bit_for_bit_and_keeps_to_cudas_rules(words, tmp_path):
 
 
 @pytest.mark.parametrize("experiment", ["usv", "cartpole"])
+@pytest.mark.slow
 def test_the_target_travels_in_the_exported_state(experiment, tmp_path):
     run = tiny_run(tmp_path / "run", *CVAR, f"experiment={experiment}", "evaluation.validations=0")
     task, actor = rq.load_run(run)

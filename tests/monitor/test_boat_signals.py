@@ -128,6 +128,7 @@ def test_a_stronger_current_raises_the_alarm(study):
 
 
 @needs_compiler
+@pytest.mark.slow
 def test_a_compiled_monitor_scores_the_same_across_resets(study):
     runs = []
     for monitor in (study.monitor.clone(), study.monitor.clone().compile()):

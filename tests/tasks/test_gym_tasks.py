@@ -243,6 +243,7 @@ def test_minigrid_is_learned_with_its_own_wrappers(tmp_path):
     ]
     words += ["total_frames=30000", "evaluation.episodes=4", "evaluation.calibration_episodes=0"]
     words += ["replay.batch_size=32", "evaluation.validation_episodes=1", "progress=false"]
+    words += ["schedule.update_every=12"]
     assert rq.train(["experiment=gym", f"run_dir={tmp_path}", *words])["evaluation"]["return"] > 0.9
 
 

@@ -132,6 +132,7 @@ def test_the_continuous_boat_at_its_limits_is_the_discrete_one():
     torch.testing.assert_close(*features)
 
 
+@pytest.mark.slow
 def test_the_continuous_boats_file_carries_its_history(tmp_path):
     task, actor = rq.load_run(tiny_run(tmp_path / "run", "experiment=usv", "agent=tqc"))
     policy = rq.export(actor, tmp_path / "boat.onnx", task)

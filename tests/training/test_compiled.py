@@ -74,6 +74,7 @@ class Varied(torch.nn.Module):
 
 
 @needs_compiler
+@pytest.mark.slow
 def test_compiled_equals_eager_on_varied_networks_and_their_gradients():
     networks = [Varied(random.Random(seed)) for seed in range(8)]
 
@@ -87,6 +88,7 @@ def test_compiled_equals_eager_on_varied_networks_and_their_gradients():
     torch.testing.assert_close(list(Compiled(run)(*inputs)), run(*inputs), atol=1e-4, rtol=1e-4)
 
 
+@pytest.mark.slow
 def test_a_compiler_that_fails_costs_one_line(tmp_path):
     (tmp_path / "cc").write_text(
         '#!/bin/sh\ncase "$1" in --version|-v) echo "g++ (GCC) 12.2.0";; *) exit 1;; esac'
@@ -118,6 +120,7 @@ def test_a_compiled_policy_follows_weights_risk_and_masks():
 
 @needs_compiler
 @pytest.mark.filterwarnings("ignore:No target network updater")
+@pytest.mark.slow
 def test_compiled_equals_eager_with_fresh_randomness():
     envs = [USVEnv(8, seed=0, substeps=2) for _ in range(2)]
     envs[1].compile()
@@ -240,8 +243,8 @@ def test_cuda_graphs_give_the_eager_weights_and_resume_exactly(case, tmp_path):
         )
 
     run("eager", "compile=false")
-    run("graphs", "compile=true")
-    stop_at(96, lambda: run("resumed", "compile=true"))
+    run("graphs", "compile=true", "cuda_graphs=true")
+    stop_at(96, lambda: run("resumed", "compile=true", "cuda_graphs=true"))
     rq.resume(tmp_path / "resumed")
     eager, graphs, resumed = (
         RunFolder(tmp_path / name).load_weights("last") for name in ("eager", "graphs", "resumed")

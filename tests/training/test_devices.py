@@ -15,6 +15,8 @@ from tests.helpers import AGENTS, EXPERIMENTS, make_agent, needs, stop_at, tiny,
 from torchrl_rqiqn.envs.usv import BoatFeatures, USVEnv
 from torchrl_rqiqn.training.learner import Learner
 
+COVERED = ("usv_quick", "usv_best")  # by usv_general, which has all their parts
+
 
 def test_the_check_finds_what_it_is_for():
     with fake_cuda():
@@ -34,7 +36,7 @@ def test_the_check_finds_what_it_is_for():
 @pytest.mark.parametrize(
     "words",
     [
-        *([f"experiment={name}", *needs(name)] for name in EXPERIMENTS),
+        *([f"experiment={name}", *needs(name)] for name in EXPERIMENTS if name not in COVERED),
         ["experiment=gym", "env.id=Taxi-v4", "agent=dqn", "replay.directory=."],
         ["experiment=gym", "env.id=tests.environments:Board-v0", "agent=rainbow"],
         ["experiment=usv", "agent=fqf", "env.actuator_noise=0.1", "replay.directory=."],

@@ -26,7 +26,7 @@ from torchrl_rqiqn.training.optimizer import OptimizerStep
 
 def test_a_run_folder_has_everything(boat_run):
     summary = json.loads((boat_run / "summary.json").read_text())
-    assert (summary["format_version"], summary["frames"], summary["updates"]) == (4, 320, 16)
+    assert (summary["format_version"], summary["frames"], summary["updates"]) == (5, 320, 16)
     results = summary["evaluation"]
     assert results["success"] + results["collision"] + results["timeout"] == 1
     assert {"episodes", "return", "success_strict", "time", "energy"} < results.keys()

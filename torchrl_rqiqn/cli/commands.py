@@ -131,6 +131,7 @@ def shift(config: ShiftConfig) -> None:
     if figure is None:
         name = f"shift-{re.sub(r'[^A-Za-z0-9_]', '_', config.parameter)}.png"
         figure = output.with_suffix(".png") if output else RunFolder(config.run_dir).figures / name
+    _imported("runs.loading")
     from torchrl_rqiqn.evaluation.shift import run_study
     from torchrl_rqiqn.reports.figures import plot_spread
     from torchrl_rqiqn.reports.files import save_figure
@@ -154,6 +155,7 @@ def shift(config: ShiftConfig) -> None:
 def calibrate(config: CalibrateConfig) -> None:
     output = _output(config.output, ".pt")
     assert output is not None
+    _imported("monitor")
     from torchrl_rqiqn.monitor import ShiftMonitor, calibrate_on_log
 
     if output.exists():
@@ -187,6 +189,7 @@ def calibrate(config: CalibrateConfig) -> None:
 def watch(config: WatchConfig) -> None:
     output, figure = _output(config.output, ".csv"), _output(config.figure, ".png")
     assert output is not None
+    _imported("monitor")
     from torchrl_rqiqn.monitor import ShiftMonitor, write_alarms
     from torchrl_rqiqn.reports.figures import plot_scores
     from torchrl_rqiqn.reports.files import save_figure
@@ -219,6 +222,7 @@ def _log(config: LogConfig, known: dict[str, Any]) -> Any:
 
 
 def record(config: RecordConfig) -> None:
+    _imported("runs.loading")
     from torchrl_rqiqn.evaluation import recording
     from torchrl_rqiqn.runs.loading import isolated
 
@@ -241,6 +245,7 @@ def report(config: ReportConfig) -> None:
 def export(config: ExportConfig) -> None:
     output = _output(config.output, ".onnx")
     assert output is not None
+    _imported("deploy")
     from torchrl_rqiqn import deploy
     from torchrl_rqiqn.monitor import ShiftMonitor
 

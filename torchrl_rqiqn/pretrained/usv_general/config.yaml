@@ -9,7 +9,7 @@ device: cpu
 threads: 1
 ray_workers: 0
 compile: null
-cuda_graphs: true
+cuda_graphs: false
 bfloat16: false
 progress: false
 env:
