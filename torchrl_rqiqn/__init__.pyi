@@ -1,5 +1,4 @@
 from .data import FrameStorage as FrameStorage
-from .data import MemoryStorage as MemoryStorage
 from .data import NStep as NStep
 from .data import PrioritySampler as PrioritySampler
 from .data import play as play

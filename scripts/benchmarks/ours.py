@@ -8,7 +8,7 @@ import psutil
 import torch
 from common import AS_THE_PEERS, NO_EVALUATION
 from tensordict import TensorDict
-from torchrl.data import Categorical, TensorDictReplayBuffer
+from torchrl.data import Categorical, LazyTensorStorage, TensorDictReplayBuffer
 from worker import rate
 
 import torchrl_rqiqn as rq
@@ -73,7 +73,7 @@ def act_qrdqn(batch: int, compile: bool) -> dict[str, float]:
 
 def sample(batch: int) -> dict[str, float]:
     size = 100_000
-    replay = TensorDictReplayBuffer(storage=rq.MemoryStorage(size), batch_size=batch)
+    replay = TensorDictReplayBuffer(storage=LazyTensorStorage(size), batch_size=batch)
     after = {"observation": torch.rand(size, 4), "reward": torch.rand(size, 1)}
     after["terminated"] = after["reward"] > 0.9
     entries = {

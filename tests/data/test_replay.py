@@ -159,14 +159,3 @@ def test_a_full_frame_storage_takes_what_it_announces():
     state = replay.storage.state_dict()
     held = state["frames"].nbytes + sum(entry.nbytes for entry in state["_storage"].values())
     assert 0.95 < held / rq.FrameStorage.bytes_needed(steps, (84, 84)) <= 1
-
-
-def test_memory_storage_reads_what_torchrls_does_and_no_unwritten_row():
-    steps = transitions(torch.randn(7, 3), torch.arange(7), 1, torch.randn(7, 3))
-    ours, stock = rq.MemoryStorage(11), LazyTensorStorage(11)
-    for storage in (ours, stock):
-        storage.set(torch.arange(7), steps)
-    for rows in ([6, 0, 0], [-1, 2], [[1, 2], [3, 4]], [True] * 3 + [False] * 4):
-        assert (ours.get(torch.tensor(rows)) == stock.get(torch.tensor(rows))).all()
-    with pytest.raises(IndexError):
-        ours.get(torch.tensor([7]))

@@ -4,13 +4,5 @@ from .episodes import play
 from .frames import FrameStorage
 from .n_step import NStep, n_step_transitions
 from .priority import PrioritySampler
-from .storages import MemoryStorage
 
-__all__ = [
-    "FrameStorage",
-    "MemoryStorage",
-    "NStep",
-    "PrioritySampler",
-    "n_step_transitions",
-    "play",
-]
+__all__ = ["FrameStorage", "NStep", "PrioritySampler", "n_step_transitions", "play"]

@@ -5,26 +5,14 @@ from typing import Any
 
 import torch
 from tensordict import TensorDict, TensorDictBase
-from torch import Tensor
 from torchrl.data import LazyMemmapStorage, LazyTensorStorage
 
 
 class MemoryStorage(LazyTensorStorage):
-    """A ``LazyTensorStorage`` of TensorDicts that is quicker to sample, and keeps its place.
+    """Loads a state of any capacity into its own.
 
-    TorchRL's slices every entry for each sample until it is full. In loading a state, it takes over
-    the saved tensors' device and size, and leaves its directory.
+    TorchRL's storages take over the saved tensors' device and size, and leave their directory.
     """
-
-    def get(self, index: Any) -> TensorDictBase:
-        is_rows = isinstance(index, Tensor) and index.dtype == torch.int64 and index.numel()
-        if is_rows and self.ndim == 1 and self._are_stored(index):
-            return self._storage[index]
-        return super().get(index)
-
-    def _are_stored(self, rows: Tensor) -> bool:
-        lowest, highest = map(int, rows.aminmax())
-        return lowest >= 0 and highest < len(self)
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         self._empty()
@@ -39,5 +27,5 @@ class DiskStorage(LazyMemmapStorage):
     load_state_dict = MemoryStorage.load_state_dict
 
     def set(self, cursor: Any, data: TensorDictBase, **options: Any) -> None:
-        rows = cursor.cpu() if isinstance(cursor, Tensor) else cursor
+        rows = cursor.cpu() if isinstance(cursor, torch.Tensor) else cursor
         super().set(rows, data.to("cpu"), **options)
