@@ -10,6 +10,7 @@ import pytest
 import torch
 from PIL import Image
 
+import torchrl_rqiqn as rq
 from tests.helpers import OWN_TASK, RQIQN, needs_compiler, rqiqn, tiny, tiny_run
 from torchrl_rqiqn.configs.parsing import train_config
 from torchrl_rqiqn.runs.folder import RunFolder
@@ -258,3 +259,11 @@ def test_the_default_command_compiles_and_learns(tmp_path):
     done = rqiqn("train", *words, *quiet, cwd=tmp_path)
     assert "eagerly" not in done.stderr
     assert RunFolder(tmp_path / "run").read_summary()["evaluation"]["success"] > 0.6
+
+
+def test_evaluate_takes_either_pretrained_boat_but_not_with_a_run(call, tmp_path):
+    sizes = {"episodes": 2, "calibration_episodes": 0}
+    call("evaluate", "boat=usv_general", "output=a.json", *(f"{k}={v}" for k, v in sizes.items()))
+    expected = rq.evaluate(rq.pretrained_boat("usv_general"), **sizes)["returns"]
+    assert json.loads((tmp_path / "a.json").read_text())["returns"] == expected
+    assert "takes no run_dir" in call("evaluate", "boat=usv_best", "run_dir=run")

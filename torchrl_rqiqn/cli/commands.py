@@ -101,10 +101,11 @@ def evaluate(config: EvaluateConfig) -> None:
     from torchrl_rqiqn.runs.loading import isolated, pretrained_boat
 
     if config.run_dir is None:
+        folder = pretrained_boat(config.boat) if config.boat else pretrained_boat()
         print(
-            f"No run_dir was given, so this is the pretrained boat {config.boat}.", file=sys.stderr
+            f"No run_dir was given, so this is the pretrained boat {folder.name}.", file=sys.stderr
         )
-        config = replace(config, run_dir=str(pretrained_boat(config.boat)))
+        config = replace(config, run_dir=str(folder), boat=None)
     task, actor = _load(
         config,
         env=config.env,
