@@ -1,5 +1,6 @@
 """CUDA's rules, and what Windows and Apple's GPU lack, as far as they can be checked here."""
 
+import gc
 import os
 import subprocess
 import sys
@@ -142,6 +143,7 @@ def test_no_file_is_deleted_or_replaced_while_it_is_mapped(experiment, tmp_path,
     words = [f"experiment={experiment}", *needs(experiment), "total_frames=160"]
     stop_at(96, lambda: tiny_run(tmp_path, *words, "replay.prioritized=true"))
     removed = []
+    gc.collect()  # or an earlier test's replay on disk may be removed during this one
 
     def checked(function, position):
         def call(*paths, **options):
