@@ -24,7 +24,7 @@ from torchrl_rqiqn.training.loop import Run
 
 
 def training(overrides: str, frames: int) -> dict[str, float]:
-    """A whole run's steady rate, over its last 60%; ``warm_up`` is the time beyond that rate."""
+    """A whole run's steady rate, over its last 60%."""
     with tempfile.TemporaryDirectory() as folder:
         own = f"total_frames={frames} compile=true run_dir={folder} progress=false"
         rq.train(f"{overrides} {NO_EVALUATION} {own}".split())
@@ -32,7 +32,7 @@ def training(overrides: str, frames: int) -> dict[str, float]:
     seconds = torch.tensor(steps).diff(prepend=torch.zeros(1)) / torch.tensor(speeds)
     late = torch.tensor(steps) > 0.4 * frames
     steady = float((frames - steps[~late.numpy()][-1]) / seconds[late].sum())
-    return {"rate": steady, "warm_up": max(float(seconds.sum()) - frames / steady, 0)}
+    return {"rate": steady}
 
 
 def train_iqn(envs: int, frames: int) -> dict[str, float]:
@@ -110,17 +110,14 @@ def boats(count: int, compile: bool) -> dict[str, float]:
         nonlocal state
         state = env.step_and_maybe_reset(env.rand_action(state))[1]
 
-    start = time.perf_counter()
-    step()
-    warm_up = time.perf_counter() - start
-    for _ in range(100):  # until episodes end, and new scenes are drawn, at their steady rate
+    for _ in range(101):  # until episodes end, and new scenes are drawn, at their steady rate
         step()
     # A mean over a long stretch, not a median, so that the refills of scenes count.
     start, calls = time.perf_counter(), 0
     while (elapsed := time.perf_counter() - start) < 3:
         step()
         calls += 1
-    return {"rate": count * calls / elapsed, "warm_up": warm_up}
+    return {"rate": count * calls / elapsed}
 
 
 @torch.no_grad()

@@ -10,18 +10,17 @@ from collections.abc import Callable
 
 
 def rate(work: Callable[[], object], units: int = 1, seconds: float = 1.5) -> dict[str, float]:
-    """Units a second, as the median of five rounds, and the time of the first calls apart."""
-    start = time.perf_counter()
+    """Units a second, as the median of five rounds, after three calls that may compile."""
     for _ in range(3):
         work()
-    warm_up, rounds = time.perf_counter() - start, []
+    rounds = []
     for _ in range(5):
         start, calls = time.perf_counter(), 0
         while (elapsed := time.perf_counter() - start) < seconds / 5:
             work()
             calls += 1
         rounds.append(units * calls / elapsed)
-    return {"rate": statistics.median(rounds), "warm_up": warm_up}
+    return {"rate": statistics.median(rounds)}
 
 
 if __name__ == "__main__":
