@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 from tensordict import NestedKey, TensorDict, TensorDictBase
+from torch import Tensor
 
 from torchrl_rqiqn._checks import within
 
@@ -22,6 +23,7 @@ def n_step_transitions(
     done_key: NestedKey = "done",
     cut_key: NestedKey | None = None,
     keep_first: bool = False,
+    length: int | None = None,
 ) -> TensorDictBase:
     """Gives each step of ``batch`` ``[..., T]`` the ``"next"`` entries of up to ``n`` steps later.
 
@@ -33,6 +35,7 @@ def n_step_transitions(
         cut_key: a flag ``[..., T]``, such as ``"explored"``; windows also stop before those steps.
             Otherwise an action is blamed for the random actions that followed it.
         keep_first: keep each step's own ``"next"`` entries too, as ``"one_step"``.
+        length: give only the first so many of the T steps.
 
     Example:
         >>> ends = torch.tensor([[False], [False], [True]])
@@ -52,16 +55,24 @@ def n_step_transitions(
         stop[..., :-1] |= batch[cut_key].reshape(*batch.shape, -1).any(-1)[..., 1:].to(stop.device)
     goes_on = ~stop.reshape(-1)
 
-    first = last = torch.arange(len(reward), device=reward.device)
-    total = reward
+    starts = batch[..., :length]
+    rows = torch.arange(len(reward), device=reward.device).view(batch.shape)
+    first = last = rows[..., :length].reshape(-1)
+    total = reward[first]
     for step in range(1, n):
         extended = goes_on[last]
         last = last + extended
         total = total + torch.where(extended.unsqueeze(-1), gamma**step * reward[last], 0)
-    steps = (last - first + 1).view(batch.shape)
-    after = after.reshape(-1)[last].reshape(batch.shape)
+    steps = (last - first + 1).view(starts.shape)
+
+    def at_last(entry: Tensor) -> Tensor:
+        # For images, index_select is several times faster than indexing.
+        picked = entry.flatten(0, batch.ndim - 1).index_select(0, last.to(entry.device))
+        return picked.unflatten(0, starts.shape)
+
+    after = after.apply(at_last, batch_size=[*starts.shape, *after.shape[batch.ndim :]])
     after.set(reward_key, total.view_as(after[reward_key]))
-    result = batch.copy().set("one_step", batch.get("next")) if keep_first else batch.copy()
+    result = starts.copy().set("one_step", starts.get("next")) if keep_first else starts.copy()
     return result.set("next", after).update({"steps_to_next_obs": steps, "gamma": gamma**steps})
 
 
@@ -113,7 +124,7 @@ class NStep(HeldBack):
         batch = self._after_pending(batch)
         ready = max(batch.shape[-1] - (self.n - 1), 0)
         self._pending = batch[..., ready:].clone()
-        return n_step_transitions(batch, self.n, self.gamma, **self.keys)[..., :ready]
+        return n_step_transitions(batch, self.n, self.gamma, **self.keys, length=ready)
 
     def flush(self) -> TensorDictBase | None:
         """The steps held back, with shorter windows, as if every open episode were truncated."""
