@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 from hydra import compose, initialize_config_module
 from hydra.core.global_hydra import GlobalHydra
@@ -12,7 +12,6 @@ from omegaconf import DictConfig, OmegaConf
 from torchrl_rqiqn.configs.families import agent_family, family, own_agent_values
 from torchrl_rqiqn.configs.schema import TrainConfig
 
-Schema = TypeVar("Schema")
 _PATH_KEYS = (
     *("run_dir", "init_from", "scenes", "output", "figure", "figures", "video", "baseline"),
     "dataset",
@@ -21,7 +20,7 @@ _PATH_KEYS = (
 )
 
 
-def parse(
+def parse[Schema](
     schema: type[Schema], values: DictConfig | Mapping[str, Any], changes: Any = None
 ) -> Schema:
     """``values``, with nested ``changes``, as a ``schema``. Unknown keys and bad values are errors.

@@ -146,7 +146,7 @@ def _number(reward: Any) -> float:
         return reward
     try:
         return float(np.asarray(reward).item())
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise ValueError(f"the environment's reward must be one number, not {reward!r}") from None
 
 

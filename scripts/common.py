@@ -6,15 +6,20 @@ import re
 import shutil
 import subprocess
 import sys
-from collections.abc import Callable
+import tempfile
+import time
+from collections.abc import Callable, Sequence
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
+
+from filelock import FileLock
 
 import torchrl_rqiqn as rq
 
 DOCS = Path(__file__).resolve().parents[1] / "docs"
 RUNS = Path("runs")
+RQIQN = Path(sys.executable).with_name("rqiqn")
 _PEERS = ("sb3-contrib==2.9.2", "sbx-rl==0.28.0", "tianshou==2.1.0", "gymnasium[box2d]")
 NO_EVALUATION = "evaluation.validations=0 evaluation.episodes=1 evaluation.calibration_episodes=0"
 AS_THE_PEERS = (
@@ -35,6 +40,20 @@ def peers_python() -> Path:
             subprocess.run([folder / "bin/pip", "install", "--quiet", *packages], check=True)
         (folder / ".installed").touch()
     return folder / "bin/python"
+
+
+def timed(command: Sequence[Any], folder: str = ".", **variables: str) -> tuple[float, str]:
+    """A process's seconds, and what it printed."""
+    started = time.perf_counter()
+    done = subprocess.run(
+        list(map(str, command)),
+        cwd=folder,
+        env=os.environ | {"OMP_NUM_THREADS": "1"} | variables,
+        stdout=subprocess.PIPE,
+        text=True,
+        check=True,
+    )
+    return time.perf_counter() - started, done.stdout
 
 
 def trained(
@@ -71,7 +90,8 @@ def recorded(name: str, key: str, measure: Callable[[], Any]) -> Any:
     """The entry of ``docs/results/NAME.json``, measured and added if it is not there yet."""
     if key not in results(name):
         value = json.loads(json.dumps(measure()), parse_float=lambda text: round(float(text), 4))
-        store(name, dict(sorted({**results(name), key: value}.items())))
+        with FileLock(Path(tempfile.gettempdir(), f"rqiqn-results-{name}.lock")):
+            store(name, dict(sorted({**results(name), key: value}.items())))
     return results(name)[key]
 
 

@@ -14,8 +14,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from common import publish
-from speed_study import RQIQN, timed
+from common import RQIQN, publish, timed
 
 import torchrl_rqiqn as rq
 from torchrl_rqiqn.monitor import CsvLog, LogColumns, calibrate_on_log, write_alarms

@@ -8,7 +8,6 @@ import copy
 import itertools
 import os
 import statistics
-import subprocess
 import sys
 import tempfile
 import time
@@ -17,7 +16,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from common import RUNS, publish, recorded, results, trained
+from common import RUNS, publish, recorded, results, timed, trained
 from tensordict import TensorDictBase
 from tensordict.nn import TensorDictModule
 
@@ -190,12 +189,6 @@ def online(name: str, seed: int, measured: bool) -> dict[str, float]:
     }
 
 
-def timed(*command: Any) -> float:
-    started = time.perf_counter()
-    subprocess.run(list(map(str, command)), check=True, capture_output=True)
-    return time.perf_counter() - started
-
-
 def save_steps(task: Any) -> None:
     steps = torch.cat(list(task.stored_episodes(Split.TRAINING)))
     ending = [steps["next", key].view(-1) for key in ("reward", "terminated", "done")]
@@ -207,7 +200,7 @@ def peer(name: str, size: int, seed: int) -> dict[str, float]:
     task = measured_task(offline_config(name, size, seed, "measured"))
     save_steps(task)
     arguments = task.config.agent.gamma, task.config.total_frames, task.actions.count, seed
-    seconds = timed(os.environ["D3RLPY_PYTHON"], PEER, RUNS, *arguments)
+    seconds = timed([os.environ["D3RLPY_PYTHON"], PEER, RUNS, *arguments])[0]
     network = PeerNetwork(torch.load(RUNS / "weights.pt"))
     quantiles = TensorDictModule(network, ["observation", "tau"], ["quantiles"])
     actor = rq.QuantileActor(quantiles, task.action_spec)
@@ -234,13 +227,13 @@ class PeerNetwork(torch.nn.Module):
 def speed(updates: int) -> dict[str, float]:
     """Whole commands with equal layers, fractions and batches, on Signs."""
     save_steps(measured_task(offline_config("signs", 100, 0, "measured")))
-    theirs = timed(os.environ["D3RLPY_PYTHON"], PEER, RUNS, 1, updates, 2, 0)
+    theirs = timed([os.environ["D3RLPY_PYTHON"], PEER, RUNS, 1, updates, 2, 0])[0]
     ours = [Path(sys.executable).with_name("rqiqn"), "train", "experiment=offline", "env.id=''"]
     ours += [f"dataset={dataset('signs', 100, 0)}", f"total_frames={updates}", "network.head=[]"]
     ours += ["network.layer_norm=false", "agent.dueling=false", "agent.double=true"]
     with tempfile.TemporaryDirectory() as cache:
         os.environ["TORCHINDUCTOR_CACHE_DIR"] = cache
-        return {"d3rlpy": theirs, "first": timed(*ours), "later": timed(*ours)}
+        return {"d3rlpy": theirs, "first": timed(ours)[0], "later": timed(ours)[0]}
 
 
 def run(study: str, seed: int) -> None:

@@ -7,20 +7,24 @@ tables of speed.md. Run it on a quiet Linux machine.
 import json
 import os
 import statistics
-import subprocess
 import sys
 import tempfile
-import time
-from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any
 
-from common import AS_THE_PEERS, NO_EVALUATION, peers_python, publish, recorded, results
+from common import (
+    AS_THE_PEERS,
+    NO_EVALUATION,
+    RQIQN,
+    peers_python,
+    publish,
+    recorded,
+    results,
+    timed,
+)
 
 from torchrl_rqiqn.reports.tables import table
 
-RQIQN = Path(sys.executable).with_name("rqiqn")
 PEER = Path(__file__).with_name("benchmarks") / "whole_peer.py"
 EQUAL = {"qrdqn": ("sb3_contrib", "QRDQN"), "dqn": ("sbx", "DQN")}
 ROUNDS, SEEDS, UNSEEN_SEEDS = 2, 5, 3
@@ -30,20 +34,6 @@ TUNED = {
     "LunarLander-v3": (100_000, "stable_baselines3", "DQN"),
 }
 UNSEEN = {"Taxi-v4": (100_000,), "CliffWalking-v1": (100_000,)}
-
-
-def timed(command: Sequence[Any], folder: str, **variables: str) -> tuple[float, str]:
-    """A process's seconds, and what it printed."""
-    started = time.perf_counter()
-    done = subprocess.run(
-        list(map(str, command)),
-        cwd=folder,
-        env=os.environ | {"OMP_NUM_THREADS": "1"} | variables,
-        stdout=subprocess.PIPE,
-        text=True,
-        check=True,
-    )
-    return time.perf_counter() - started, done.stdout
 
 
 def equal(agent: str) -> dict[str, float]:

@@ -115,7 +115,7 @@ def median_delays(name: str) -> dict[str, Any]:
 
     def with_river(makers: list[Callable[[], Any]], log: np.ndarray) -> np.ndarray:
         columns = ((log - centre) / size).T
-        return np.any(list(map(river_alarms, makers, columns)), 0)[1:]
+        return np.any(list(map(river_alarms, makers, columns, strict=True)), 0)[1:]
 
     peers = tuned_river((normal - centre) / size, rate)
     detectors = {"ours": lambda log: alarms_of(monitor, as_rollout(plant, log))}

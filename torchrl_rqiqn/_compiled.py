@@ -142,12 +142,15 @@ class Compiled:
         if examples[0].is_cpu:  # the pattern matcher would undo _addmm
             options |= {"cpp_wrapper": True, "pattern_matcher": False}
             options["cpp.vec_isa_ok"] = True  # its trial builds take seconds
+            _store_before_broadcasts(graph)
+        for node in graph.graph.nodes:
+            node.meta.clear()  # Inductor refuses the tracer's fake tensors
         # Inductor uses its cache on disk only for fake example inputs.
         mode = FakeTensorMode(allow_non_fake_inputs=True, shape_env=ShapeEnv(), static_shapes=True)
         fakes: Any = list(map(mode.from_tensor, examples))
         # The trace already holds autocast's casts.
         with torch.autocast(examples[0].device.type, enabled=False):
-            return compile_graph(_with_scalars_stored(graph), fakes, options)
+            return compile_graph(graph, fakes, options)
 
 
 class _CudaGraph:
@@ -177,25 +180,26 @@ def is_build_failure(error: Exception) -> bool:
     return isinstance(error, torch._dynamo.exc.TorchDynamoException)
 
 
-def _with_scalars_stored(module: GraphModule) -> GraphModule:
-    """Makes Inductor compute a scalar, such as Adam's step size, once and not for every element."""
+def _store_before_broadcasts(module: GraphModule) -> None:
+    """Makes Inductor compute a small tensor once, and not again for each element of a larger one.
+
+    It would otherwise work out Adam's step size for every weight, and a quantile for every target.
+    """
     from torch._inductor import test_operators  # noqa: F401  (it defines the realize operator)
 
-    def rank(node: Node) -> int:
-        return getattr(node.meta.get("val"), "ndim", 0)
+    def size(node: Node) -> int:
+        value = node.meta.get("val")
+        return value.numel() if isinstance(value, Tensor) else 0
 
-    for node in list(module.graph.nodes):
-        is_scalar = isinstance(node.meta.get("val"), Tensor) and rank(node) == 0
-        if is_scalar and node.op == "call_function" and any(map(rank, node.users)):
-            with module.graph.inserting_after(node):
-                stored = module.graph.call_function(
-                    torch.ops._inductor_test.realize.default, (node,)
-                )
-            node.replace_all_uses_with(stored, rank)
-    for node in module.graph.nodes:
-        node.meta.clear()  # Inductor refuses the tracer's fake tensors
+    graph, store = module.graph, torch.ops._inductor_test.realize.default
+    for user in list(graph.nodes):
+        is_pointwise = torch.Tag.pointwise in getattr(user.target, "tags", ())
+        if is_pointwise or user.target == _aten.expand.default:
+            for node in user.all_input_nodes:
+                if node.op == "call_function" and 0 < size(node) < size(user):
+                    with graph.inserting_before(user):
+                        user.replace_input_with(node, graph.call_function(store, (node,)))
     module.recompile()
-    return module
 
 
 def _addmm(bias: Tensor, rows: Tensor, weights: Tensor, **factors: float) -> Tensor:

@@ -1,12 +1,9 @@
 """Which device a name means, and which one a module is on."""
 
 import copy
-from typing import TypeVar
 
 import torch
 from torch import nn
-
-Module = TypeVar("Module", bound=nn.Module)
 
 
 def pick_device(name: str) -> torch.device:
@@ -27,6 +24,6 @@ def device_of(module: nn.Module) -> torch.device | None:
     return next((weight.device for weight in module.parameters()), None)
 
 
-def copy_on(device: torch.device, module: Module) -> Module:
+def copy_on[Module: nn.Module](device: torch.device, module: Module) -> Module:
     """``module`` itself, if it is there already."""
     return module if device_of(module) in (None, device) else copy.deepcopy(module).to(device)

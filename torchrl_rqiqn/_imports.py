@@ -2,6 +2,7 @@
 
 import inspect
 import sys
+from annotationlib import Format
 from collections.abc import Callable, Mapping
 from functools import partial
 from importlib.machinery import ModuleSpec, PathFinder
@@ -63,8 +64,10 @@ def target_class(node: Mapping[str, Any], kind: type, key: str) -> tuple[type, d
 
 def _signature(function: Callable[..., Any]) -> inspect.Signature:
     # A class's own signature may be its metaclass's, as TorchRL's environments have it.
-    is_class = isinstance(function, type)
-    return inspect.signature(partial(function.__init__, None) if is_class else function)  # type: ignore[call-arg]
+    if isinstance(function, type):
+        function = partial(function.__init__, None)  # type: ignore[misc]
+    # Not evaluated: an annotation may name what is imported only for type checkers.
+    return inspect.signature(function, annotation_format=Format.FORWARDREF)
 
 
 def takes(function: Callable[..., Any], parameter: str) -> bool:

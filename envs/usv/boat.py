@@ -3,8 +3,6 @@
 The batch is the last axis here, so that sums over a scene's few vortices and obstacles vectorise.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterable
 from dataclasses import replace

@@ -32,7 +32,7 @@ class Field:
             raise ValueError("the current has no water")
 
     @classmethod
-    def from_record(cls, record: dict[str, Any]) -> "Field":
+    def from_record(cls, record: dict[str, Any]) -> Field:
         if record.keys() != {"east", "north", "spacing"}:
             raise ValueError("a grid of currents has the keys east, north and spacing")
         spacing = _numbers(record["spacing"], "spacing")
@@ -53,7 +53,7 @@ class Field:
     def land(self) -> np.ndarray:
         return np.isnan(self.flow).any(-1)
 
-    def without_land(self) -> "Field":
+    def without_land(self) -> Field:
         """With still water in its place."""
         return Field(np.where(self.land[..., None], 0, self.flow), self.spacing)
 
@@ -80,5 +80,5 @@ class Field:
 def _numbers(values: Any, name: str) -> np.ndarray:
     try:
         return np.array(values, float)  # null becomes NaN
-    except (TypeError, ValueError, OverflowError):
+    except TypeError, ValueError, OverflowError:
         raise ValueError(f"{name} must hold numbers, in rows of one length") from None

@@ -1,7 +1,5 @@
 """The boat task as a batched TorchRL environment."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Batches of scenes, and the JSON files that hold them."""
 
-from __future__ import annotations
-
 import json
 import math
 from collections.abc import Sequence

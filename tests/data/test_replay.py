@@ -20,11 +20,17 @@ def targets(batch):
     return estimator.value_estimate(batch).flatten().tolist()
 
 
-def test_three_step_targets_which_torchrl_gets_wrong():
+def test_three_step_targets_are_those_of_torchrls_multi_step():
     assert targets(n_step_transitions(episode(True), 3, 0.5)) == [1.75, 1.5, 1]
     assert targets(n_step_transitions(episode(False), 3, 0.5)) == [2.75, 3.5, 5]
-    stock = MultiStep(0.5, 3)(episode(True)).exclude("nonterminal", ("next", "original_reward"))
-    assert targets(stock) == [2.75, 3.5, 1]  # it bootstraps past the termination
+    assert targets(MultiStep(0.5, 3)(episode(True))) == [1.75, 1.5, 1]
+    assert targets(MultiStep(0.5, 3)(episode(False))) == [2.75, 3.5, 5]
+
+
+def test_windows_reach_into_the_next_batch_where_torchrls_stop():
+    steps, n_step = episode(True), rq.NStep(3, 0.5)
+    assert MultiStep(0.5, 3)(steps[:2])["steps_to_next_obs"].tolist() == [2, 1]
+    assert [n_step(part)["steps_to_next_obs"].tolist() for part in steps.split(2)] == [[], [3]]
 
 
 @pytest.mark.parametrize("seed", range(8))

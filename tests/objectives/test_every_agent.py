@@ -131,7 +131,7 @@ def test_copies_and_casts_keep_the_network_tied(agent):
     first, last = fit(loss, SoftUpdate(loss, tau=0.1), batch, steps=40)
     assert last < first
     assert loss(batch)["loss"].dtype == torch.float64
-    assert all(map(torch.equal, kept, original.parameters()))
+    assert all(map(torch.equal, kept, original.parameters(), strict=True))
 
 
 @needs_cuda
@@ -170,10 +170,13 @@ def test_acting_is_deterministic_and_only_the_online_pass_changes_state(agent):
 
 
 @every_agent
-def test_batches_of_torchrls_multi_step_are_refused(agent):
-    loss = make_agent(agent, nn.Linear(5, 8), 8, 3)[1]
-    with pytest.raises(ValueError, match=r"MultiStep.*NStep"):
-        loss(MultiStep(0.5, 3)(random_batch(2, 6)))
+def test_batches_of_torchrls_multi_step_give_the_same_loss(agent):
+    loss, batch, found = make_agent(agent, nn.Linear(5, 8), 8, 3)[1], random_batch(2, 6), []
+    loss.make_value_estimator(gamma=0.5)
+    for steps in (MultiStep(0.5, 3)(batch), n_step_transitions(batch, 3, 0.5)):
+        torch.manual_seed(0)
+        found.append(loss(steps)["loss"].item())
+    assert found[0] == pytest.approx(found[1])
 
 
 @every_agent

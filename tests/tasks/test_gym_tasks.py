@@ -226,6 +226,14 @@ def test_wrappers_apply_in_order(tmp_path):
         assert rq.evaluate(run)["return"] == total
 
 
+def test_a_factorys_annotations_may_name_what_was_never_imported(tmp_path):
+    def encoder(spec: OnlyForTypeCheckers) -> torch.nn.Module:  # noqa: F821
+        return torch.nn.Linear(spec["observation"].shape[-1], 7)
+
+    summary = rq.train(tiny("experiment=cartpole", f"run_dir={tmp_path}"), encoder=encoder)
+    assert summary["updates"] > 0
+
+
 def test_a_changed_task_is_evaluated(tmp_path):
     run = gym_run(tmp_path, "Count")
     usual = rq.evaluate(run, episodes=20)["return"]

@@ -1,7 +1,5 @@
 """C51 and Rainbow: probabilities on a support."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any

@@ -1,7 +1,5 @@
 """The continuous form of the quantile agents: a policy, and an ensemble of their networks."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 

@@ -1,7 +1,5 @@
 """DQN: one expected value for each action."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 

@@ -1,7 +1,5 @@
 """QR-DQN: quantiles on a fixed grid."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 

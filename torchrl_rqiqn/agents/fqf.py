@@ -1,7 +1,5 @@
 """FQF: an implicit network that also learns which fractions to use."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 

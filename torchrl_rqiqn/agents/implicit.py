@@ -1,7 +1,5 @@
 """IQN and RQIQN: a network that takes any fraction."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 

@@ -1,13 +1,11 @@
 """Each command: a checked config in, a library call, and what is printed."""
 
-import gc
 import json
 import re
 import sys
 from collections.abc import Callable
 from dataclasses import replace
 from datetime import datetime
-from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -37,6 +35,8 @@ from torchrl_rqiqn.reports.tables import (
 )
 from torchrl_rqiqn.runs.folder import INPUTS, RunFolder
 
+from .imports import import_quickly
+
 
 def train(config: TrainConfig) -> None:
     hydra = HydraConfig.get()
@@ -48,7 +48,7 @@ def train(config: TrainConfig) -> None:
     config.check_trainable()
     if config.run_dir is not None:
         RunFolder(config.run_dir).check_unused()
-    api = _imported("training.api")
+    api = import_quickly("training.api")
 
     folders = [f"file://{one.path}" for one in hydra.runtime.config_sources if one.schema == "file"]
     words = [*hydra.overrides.task, f"hydra.searchpath={folders}"]
@@ -57,21 +57,9 @@ def train(config: TrainConfig) -> None:
 
 
 def resume(config: ResumeConfig) -> None:
-    api = _imported("training.api")
+    api = import_quickly("training.api")
 
     _print_run(lambda: api.resume(**vars(config)))
-
-
-def _imported(name: str) -> Any:
-    """With the garbage collector off, which would search torch's modules again and again."""
-    if (name := f"torchrl_rqiqn.{name}") in sys.modules:  # in a sweep, a job's garbage must go
-        return sys.modules[name]
-    gc.disable()
-    try:
-        return import_module(name)
-    finally:
-        gc.freeze()
-        gc.enable()
 
 
 def _print_run(work: Callable[[], dict[str, Any]]) -> None:
@@ -94,7 +82,7 @@ def evaluate(config: EvaluateConfig) -> None:
     for scenes in filter(None, (config.scenes, config.env.get("scenes"))):
         if output == Path(scenes).expanduser().resolve():
             raise FileExistsError(f"{output} is the scene file: choose another output")
-    _imported("runs.loading")
+    import_quickly("runs.loading")
     from torchrl_rqiqn._devices import pick_device
     from torchrl_rqiqn.evaluation.metrics import evaluate_actor
     from torchrl_rqiqn.reports import pictures
@@ -132,7 +120,7 @@ def shift(config: ShiftConfig) -> None:
     if figure is None:
         name = f"shift-{re.sub(r'[^A-Za-z0-9_]', '_', config.parameter)}.png"
         figure = output.with_suffix(".png") if output else RunFolder(config.run_dir).figures / name
-    _imported("runs.loading")
+    import_quickly("runs.loading")
     from torchrl_rqiqn.evaluation.shift import run_study
     from torchrl_rqiqn.reports.figures import plot_spread
     from torchrl_rqiqn.reports.files import save_figure
@@ -156,7 +144,7 @@ def shift(config: ShiftConfig) -> None:
 def calibrate(config: CalibrateConfig) -> None:
     output = _output(config.output, ".pt")
     assert output is not None
-    _imported("monitor")
+    import_quickly("monitor")
     from torchrl_rqiqn.monitor import ShiftMonitor, calibrate_on_log
 
     if output.exists():
@@ -190,7 +178,7 @@ def calibrate(config: CalibrateConfig) -> None:
 def watch(config: WatchConfig) -> None:
     output, figure = _output(config.output, ".csv"), _output(config.figure, ".png")
     assert output is not None
-    _imported("monitor")
+    import_quickly("monitor")
     from torchrl_rqiqn.monitor import ShiftMonitor, write_alarms
     from torchrl_rqiqn.reports.figures import plot_scores
     from torchrl_rqiqn.reports.files import save_figure
@@ -223,7 +211,7 @@ def _log(config: LogConfig, known: dict[str, Any]) -> Any:
 
 
 def record(config: RecordConfig) -> None:
-    _imported("runs.loading")
+    import_quickly("runs.loading")
     from torchrl_rqiqn.evaluation import recording
     from torchrl_rqiqn.runs.loading import isolated
 
@@ -236,6 +224,7 @@ def record(config: RecordConfig) -> None:
 
 
 def report(config: ReportConfig) -> None:
+    import_quickly("reports.report")
     from torchrl_rqiqn.reports.report import write_report
 
     output = Path(config.output or f"runs/report-{datetime.now():%Y%m%d-%H%M%S}").expanduser()
@@ -246,7 +235,7 @@ def report(config: ReportConfig) -> None:
 def export(config: ExportConfig) -> None:
     output = _output(config.output, ".onnx")
     assert output is not None
-    _imported("deploy")
+    import_quickly("deploy")
     from torchrl_rqiqn import deploy
     from torchrl_rqiqn.monitor import ShiftMonitor
 

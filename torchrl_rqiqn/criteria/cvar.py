@@ -1,7 +1,5 @@
 """The CVaR of the whole episode's return."""
 
-from __future__ import annotations
-
 import copy
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any

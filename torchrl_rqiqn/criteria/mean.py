@@ -3,8 +3,6 @@
 This module loads for ``--help``, so it reaches torch only through ``rq`` or inside a method.
 """
 
-from __future__ import annotations
-
 import copy
 import math
 from dataclasses import dataclass

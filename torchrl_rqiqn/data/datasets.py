@@ -38,7 +38,7 @@ def dataset_folder(name: str) -> Path:
     parse = imported_minari(".dataset.minari_dataset").parse_dataset_id
     try:
         parse(name)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise ValueError(f"dataset={name} is no Minari id, such as plant/pump-v0") from None
     return imported_minari(".storage").get_dataset_path(name)
 
@@ -189,5 +189,5 @@ def _spec_of(env: gymnasium.Env) -> dict[str, str]:
         spec = replace(spec, entry_point=f"{kind.__module__}:{kind.__qualname__}")
     try:
         return {"env_spec": spec.to_json()}
-    except (TypeError, ValueError):  # an argument is an object
+    except TypeError, ValueError:  # an argument is an object
         return {}

@@ -1,7 +1,7 @@
 """Exact n-step transitions.
 
-TorchRL's ``MultiStep`` leaves the ending flags at their first step, so that targets bootstrap past
-a termination, and does not save the steps that it holds back.
+TorchRL's ``MultiStep`` cuts its windows short at each batch's end. Its transform waits for whole
+ones, but does not save the steps that it holds back. Neither stops before an exploring step.
 """
 
 from typing import Any

@@ -33,7 +33,7 @@ class ShortfallRule(TargetRule):
     double: bool = False
 
     @classmethod
-    def in_place_of(cls, rule: TargetRule) -> "ShortfallRule":
+    def in_place_of(cls, rule: TargetRule) -> ShortfallRule:
         if not isinstance(rule, cls) and type(rule) is not Greedy:
             raise ValueError(f"the CVaR of an episode cannot be learned by {type(rule).__name__}")
         return cls(rule.double)

@@ -1,7 +1,5 @@
 """Schedules in closed form, as functions of environment steps."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
 

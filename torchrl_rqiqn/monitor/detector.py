@@ -64,7 +64,7 @@ class Detector:
         self.chart = replace(self.chart, **_moved(parts, device))
         self.signal_thresholds = self.signal_thresholds.to(device)
 
-    def only(self, names: Collection[str]) -> "Detector":
+    def only(self, names: Collection[str]) -> Detector:
         """With these signals alone and the same thresholds, so with no more false alarms."""
         chart, kept = self.chart, torch.tensor([signal.name in names for signal in self.signals])
         signals = [signal for signal in self.signals if signal.name in names]

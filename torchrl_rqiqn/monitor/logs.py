@@ -167,7 +167,7 @@ class CsvLog:
                         raise self._fault(0, "is empty")
                     if len(filled):
                         yield table.iloc[0 if self.rows else filled[0] : filled[-1] + 1]
-                    ended = self.rows > 0 and (not len(filled) or filled[-1] + 1 < len(table))
+                    ended = self.rows > 0 and (not len(filled) or int(filled[-1]) + 1 < len(table))
             except pd.errors.ParserError as error:
                 raise ValueError(f"{self.path}, counting from below its header: {error}") from None
 

@@ -1,30 +1,27 @@
 """The shift monitor: a TorchRL transform that also watches plain loops and recordings."""
 
-from __future__ import annotations
-
 import copy
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
-from tensordict import TensorDict, TensorDictBase
+from tensordict import TensorDictBase
 from torch import Tensor
 from torchrl.data import Categorical, Composite, Unbounded
 from torchrl.envs import Transform
 from torchrl.record.loggers import Logger
 
 from torchrl_rqiqn._checks import at_least
-from torchrl_rqiqn._compiled import Compiled
 from torchrl_rqiqn._files import load_tensors, save_tensors
-from torchrl_rqiqn._rows import with_rows
 from torchrl_rqiqn.modules.actor import QuantileModule
 
+from .batch import VERDICT, WRITTEN, WatchedBatch
 from .calibration import calibrate_on_episodes, episodes_needed
-from .chart import NEVER, Verdict
+from .chart import Verdict
 from .detector import Detector
 from .formats import BUILT_IN, FORMAT_VERSION, LinearResidual, is_plain, restored, stored
 from .reading import Reader, observation_keys
@@ -33,9 +30,6 @@ from .replay import ChartReplay, SignalReplay
 from .residual import Residual, Reward
 from .signals import Signal, Spread, Surprise
 from .streams import SHORTEST_RUN_LENGTH, calibrate_on_stream
-
-_VERDICT = ("shift_scores", "shift_alarm", "shift_signal", "shift_column")
-_WRITTEN = (*_VERDICT, "shift_calm", "shift_calm_episodes")
 
 
 class Reading(NamedTuple):
@@ -89,10 +83,8 @@ class ShiftMonitor(Transform):
 
     def _use(self, detector: Detector | None) -> None:
         self._detector, self.signals = detector, detector.signals if detector else self.signals
-        self._program: Compiled | None = None
-        self._state: list[Tensor] = []  # episodes and steps since an alarm, then the detector's
+        self._batch = WatchedBatch()
         self._stream: list[Tensor] = []  # what step() carries
-        self._time = 0
 
     @property
     def detector(self) -> Detector:
@@ -118,7 +110,7 @@ class ShiftMonitor(Transform):
         chart = self.detector.chart
         later = chart.stream_threshold + value - chart.threshold
         self.detector.chart = replace(chart, threshold=value, stream_threshold=later)
-        self._program = None
+        self._batch.program = None
 
     @property
     def signal_thresholds(self) -> Tensor:
@@ -233,7 +225,7 @@ class ShiftMonitor(Transform):
     def _on(self, device: torch.device) -> Detector:
         if self.detector.chart.mean.device != device:
             self.detector.to(device)
-            self._program = None
+            self._batch.program = None
         return self.detector
 
     # A plain loop, and recordings
@@ -296,94 +288,27 @@ class ShiftMonitor(Transform):
 
     def forward(self, tensordict: TensorDictBase) -> TensorDictBase:
         verdicts = [verdict for _, verdict in self.watch([tensordict])]
-        for key, parts in zip(_VERDICT, zip(*verdicts, strict=True), strict=True):
+        for key, parts in zip(VERDICT, zip(*verdicts, strict=True), strict=True):
             tensordict.set(("next", key), torch.cat(parts).view(*tensordict.shape, -1))
         return tensordict
 
     # The transform
 
-    def _start(self, count: int, device: torch.device) -> list[Tensor]:
-        calm = torch.full((count, 1), NEVER, device=device)  # no alarm yet
-        return [calm.clone(), calm, *self._on(device).start(count)]
-
     def _reset(self, tensordict: TensorDictBase | None, reset: TensorDictBase) -> TensorDictBase:
         chosen = None if tensordict is None else tensordict.get("_reset", None)
-        fresh = self._start(reset.numel(), reset["done"].device)
-        if self._state and len(self._state[0]) == reset.numel():
-            episodes, calm = self._state[:2]
-            # A reset straight after a reset ends no episode.
-            fresh[0] = (episodes + (calm > NEVER)).masked_fill(calm < NEVER, 0).to(fresh[0].device)
-            if chosen is not None:
-                kept = (~chosen).view(-1).nonzero().view(-1)
-                for new, old in zip(fresh, self._state, strict=True):
-                    new[kept] = old[kept]
-        if chosen is None or chosen.all():
-            self._time = 0
-        self._state, (episodes, calm, _, _, averages) = fresh, fresh[:5]
-        scores, nobody = averages.new_zeros(len(calm), len(self.signals)), torch.full_like(calm, -1)
-        return _write(reset, scores, nobody >= 0, nobody, nobody.clone(), calm, episodes.clone())
+        return self._batch.reset(self._on(reset["done"].device), chosen, reset)
 
     @torch.no_grad()
     def _step(self, tensordict: TensorDictBase, after: TensorDictBase) -> TensorDictBase:
-        state, flat = (one if one.ndim == 1 else one.reshape(-1) for one in (tensordict, after))
-        episodes, *carried = self._state or self._start(len(state), state["action"].device)
-        if (moving := state.get("_step", None)) is None:
-            score = self._score_compiled if self._compiled else self._score
-            entries, carried = self._advance(score, state, flat, carried)
-        else:
-            # TorchRL's partial step: the other environments stay as they are.
-            rows = moving.view(-1).nonzero().view(-1)
-            own = [part[rows] for part in carried]
-            entries, own = self._advance(self._score, state[rows], flat[rows], own)
-            entries = with_rows([state[key] for key in _WRITTEN[:-1]], rows, entries)
-            carried = with_rows(carried, rows, own)
-        self._state = [episodes, *carried]
-        return _write(after, *entries, episodes.clone())
-
-    def _advance(
-        self,
-        score: Callable[..., Sequence[Tensor]],
-        state: TensorDictBase,
-        after: TensorDictBase,
-        carried: list[Tensor],
-    ) -> tuple[list[Tensor], list[Tensor]]:
-        """A step's entries, and what is carried to the next."""
-        self.detector.refresh(carried[1:], self._time)
-        self._time += 1
-        *entries, age, resting, averages = score(
-            self._readable(state, self.detector.reader), after, *carried
-        )
-        return entries, [entries[-1], age, resting, averages, *carried[4:]]
-
-    def _score(
-        self, state: TensorDictBase, after: TensorDictBase, calm: Tensor, *carried: Tensor
-    ) -> Sequence[Tensor]:
-        step = self.detector.reader(state, after, carried[0])
-        verdict, (age, resting, averages, *_) = self.detector.advance(step, carried)
-        alarm, signal, column = (part[:, None] for part in verdict[1:])
-        calm = (calm + 1) * ~(alarm | (resting > 0))
-        return verdict.scores, alarm, signal, column, calm, age, resting, averages
-
-    def _score_compiled(
-        self, state: TensorDictBase, after: TensorDictBase, *carried: Tensor
-    ) -> Sequence[Tensor]:
-        self._program = self._program or Compiled(self._score_entries)
-        keys = self.detector.reader.keys(self.signals)
-        before, later = (
-            {key: entry for key in keys if (entry := one.get(key, None)) is not None}
-            for one in (state, after)
-        )
-        return self._program(before, later, *carried)
-
-    def _score_entries(self, before: Any, later: Any, *rest: Tensor) -> Sequence[Tensor]:
-        batch = before["action"].shape[:1]
-        return self._score(TensorDict(before, batch), TensorDict(later, batch), *rest)
+        detector = self._on(tensordict["action"].device)
+        state = self._readable(tensordict, detector.reader)
+        return self._batch.step(detector, state, after, self._compiled)
 
     def transform_observation_spec(self, spec: Composite) -> Composite:
         column, device = (*spec.shape, 1), spec.device
         spec["shift_scores"] = Unbounded((*spec.shape, len(self.signals)), device, torch.float32)
         spec["shift_alarm"] = Categorical(2, column, device, torch.bool)
-        for key in _WRITTEN[2:]:
+        for key in WRITTEN[2:]:
             spec[key] = Unbounded(column, device, torch.int64)
         return spec
 
@@ -452,9 +377,3 @@ def _checked_rollout(rollout: Any) -> TensorDictBase:
     if not rollout.ndim:
         raise ValueError("a rollout needs a time axis; for one transition there is monitor.step")
     return rollout
-
-
-def _write(output: TensorDictBase, *entries: Tensor) -> TensorDictBase:
-    for key, value in zip(_WRITTEN, entries, strict=True):
-        output.set(key, value if output.ndim == 1 else value.view(*output.batch_size, -1))
-    return output

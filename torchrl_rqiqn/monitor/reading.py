@@ -74,7 +74,7 @@ class Reader:
     @classmethod
     def of(
         cls, signals: Sequence[Signal], steps: TensorDictBase, codec: ActionCodec | None = None
-    ) -> "Reader":
+    ) -> Reader:
         """From normal ``steps`` ``[B]``, with their ``"quantiles"`` if there are any."""
         action, quantiles = steps["action"], steps.get("quantiles", None)
         choices = 1 if quantiles is None or quantiles.ndim < 3 else quantiles.shape[2]
@@ -111,7 +111,7 @@ class Reader:
         own = (unravel_key(key) for signal in signals for key in signal.keys())  # noqa: SIM118
         return list(dict.fromkeys(["action", *["quantiles"] * bool(self.fractions), *own]))
 
-    def only(self, signals: Sequence[Signal]) -> "Reader":
+    def only(self, signals: Sequence[Signal]) -> Reader:
         """For some of the signals that it was made for."""
         keys = self.keys(signals)
         return replace(

@@ -25,7 +25,7 @@ class Terms(NamedTuple):
         atoms = torch.cat([inputs, torch.addmm(self.shifts, inputs, self.slopes).tanh()], 1)
         return atoms.index_select(1, self.left) * atoms.index_select(1, self.right)
 
-    def only(self, chosen: Tensor) -> "Terms":
+    def only(self, chosen: Tensor) -> Terms:
         """The terms at these indices, without the atoms that none of them uses."""
         count, left = len(self.slopes), self.left[chosen]
         # One tanh always stays, since ONNX cannot multiply empty matrices.

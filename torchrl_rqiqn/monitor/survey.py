@@ -159,6 +159,8 @@ class VortexSurvey(Signal):
         strength, distance, misfit = fit_vortices(z, w, known)
         size = strength.imag.abs()
         trusted = (strength.real.abs() < _TOLERANCE * size) & (distance < _REACH)
+        # From a boat that hardly moves, the fit can be worse than none, with any poles at all.
+        trusted &= (misfit < w.abs().amax(1)).unsqueeze(1)
         explained = own[:, -3] + (misfit < _EXPLAINED)
         # Squared twice, so that a little beyond the normal range is far in units of that range.
         strongest = torch.maximum(own[:, -2], size.where(trusted, 0).amax(1) ** 4)

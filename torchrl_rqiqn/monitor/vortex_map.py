@@ -27,7 +27,7 @@ class Fit(NamedTuple):
     errors: Tensor  # [B, 2 S]: weighted, after the far field's part
     kernels: Tensor  # [B, V, S]: 1 / (z - centre)
 
-    def or_better(self, other: "Fit", margin: Tensor | float = 0.0) -> "Fit":
+    def or_better(self, other: Fit, margin: Tensor | float = 0.0) -> Fit:
         wins = other.cost + margin < self.cost
         pairs = zip(self, other, strict=True)
         return Fit(*(new.where(wins.view(-1, *[1] * (new.ndim - 1)), old) for old, new in pairs))

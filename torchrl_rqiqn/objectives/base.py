@@ -1,7 +1,5 @@
 """What the losses share: keys, and a network that stays tied to its parameters."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass

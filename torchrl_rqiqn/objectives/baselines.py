@@ -91,7 +91,7 @@ class CategoricalLoss(DistributionalLoss):
 
     def make_value_estimator(
         self, value_type: Any = None, *, gamma: float | None = None
-    ) -> "CategoricalLoss":
+    ) -> CategoricalLoss:
         """Sets the discount, as for other losses. The only estimator is TD0."""
         if value_type not in (None, ValueEstimators.TD0):
             raise NotImplementedError("CategoricalLoss has only TD0: use NStep for longer returns")

@@ -6,8 +6,6 @@ import torch
 from tensordict import NestedKey, TensorDictBase
 from torch import Tensor
 
-_WRITTEN_BY_MULTI_STEP = ("nonterminal", ("next", "original_reward"))
-
 
 def next_state(tensordict: TensorDictBase) -> TensorDictBase:
     """The ``"next"`` entries, with recurrent sequences starting where the batch's own start."""
@@ -48,7 +46,7 @@ def backup(tensordict: TensorDictBase, keys: Any, gamma: Tensor, next_value: Ten
 
 
 class NStepCheck:
-    """Refuses n-step transitions from which a loss would compute wrong targets."""
+    """Refuses n-step transitions whose rewards were summed with another gamma than the loss's."""
 
     def __init__(self) -> None:
         self._checked_gamma: Tensor | None = None
@@ -56,12 +54,6 @@ class NStepCheck:
     def __call__(self, batch: TensorDictBase, steps_key: NestedKey, gamma: Tensor) -> None:
         if (steps := batch.get(steps_key, None)) is None:
             return
-        if any(batch.get(key, None) is not None for key in _WRITTEN_BY_MULTI_STEP):
-            raise ValueError(
-                "this batch comes from TorchRL's MultiStep, which does not record that an episode "
-                "terminated inside a window, so the targets would be wrong: use "
-                "torchrl_rqiqn.NStep(n, gamma) in its place, as the collector's postproc"
-            )
         # Only once: on a GPU the comparison stalls the update.
         if torch.compiler.is_compiling() or gamma is self._checked_gamma:
             return

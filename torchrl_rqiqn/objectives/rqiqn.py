@@ -1,7 +1,5 @@
 """The RQIQN loss; with other settings, IQN's and QR-DQN's."""
 
-from __future__ import annotations
-
 import warnings
 from dataclasses import dataclass
 from typing import Any
@@ -242,7 +240,7 @@ class RQIQNLoss(DistributionalLoss):
         actor, batch = self.value_network, values.shape[:-1]
         parts = mask_values(values, actor.mask(state)).split(actor.codec.sizes, -1)
         index = actor.codec.decode(state[actor.action_key], batch).view(*batch, -1).unbind(-1)
-        return torch.stack(list(map(conservative_penalty, parts, index))).mean(0)
+        return torch.stack(list(map(conservative_penalty, parts, index, strict=True))).mean(0)
 
     @torch.no_grad()
     def temper_prior(self, held_out: TensorDictBase) -> None:

@@ -1,7 +1,5 @@
 """The actor-critic loss for continuous actions."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any

@@ -1,7 +1,5 @@
 """A run's folder: its config, weights, checkpoints and summary."""
 
-from __future__ import annotations
-
 import copy
 import json
 import shutil

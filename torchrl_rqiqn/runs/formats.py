@@ -26,7 +26,7 @@ def migrated_config(values: dict[str, Any], version: int) -> dict[str, Any]:
         if math.isclose(scale, 25 * agent["radius"]["unit"]):
             values["measured"] = ["network.scale", "agent.radius.unit"]
             values["measured"] += ["agent.support"] * (agent["support"] == [-8 * scale, 8 * scale])
-    except (KeyError, TypeError):
+    except KeyError, TypeError:
         pass  # a malformed config, which parsing names
     return values
 

@@ -24,7 +24,7 @@ _OPTIONS = {"track_traj_ids": False, "use_buffers": False, "auto_register_policy
 
 def make_collector(
     task: Task, policy: TensorDictModuleBase, device: torch.device, compiled: bool
-) -> "LocalCollector | ClusterCollector":
+) -> LocalCollector | ClusterCollector:
     if task.config.ray_workers:
         return ClusterCollector(task, policy)
     env = task.env(Split.TRAINING, range(task.config.env.num_envs), device)

@@ -21,7 +21,7 @@ _LOGGED_STEPS, _EPISODES_AT_ONCE = 256, 64
 
 def make_experience(
     task: Task, learner: Learner, statistics: EpisodeStatistics, compiled: bool
-) -> "PlayedExperience | StoredExperience":
+) -> PlayedExperience | StoredExperience:
     if (episodes := task.stored_episodes(Split.TRAINING)) is not None:
         return StoredExperience(task, learner, episodes)
     return PlayedExperience(task, learner, statistics, compiled)

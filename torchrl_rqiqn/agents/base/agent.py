@@ -1,7 +1,5 @@
 """What every agent family has."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 

@@ -1,7 +1,5 @@
 """What the families that act through a risk measure share."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 

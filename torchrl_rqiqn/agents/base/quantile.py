@@ -1,7 +1,5 @@
 """What the families that learn by quantile regression share."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any

@@ -1,7 +1,5 @@
 """What every task family's settings have. A family's ``__init__`` imports nothing heavy."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from enum import IntEnum
 from typing import TYPE_CHECKING

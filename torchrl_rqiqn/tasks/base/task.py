@@ -23,20 +23,19 @@ from torchrl_rqiqn._checks import within
 from torchrl_rqiqn._imports import allow_imports_from, call, takes, target_class
 from torchrl_rqiqn._seeding import derive_seed, own_randomness
 from torchrl_rqiqn.configs.schema import TrainConfig
-from torchrl_rqiqn.data.episodes import play, return_and_length
+from torchrl_rqiqn.data.episodes import return_and_length
 from torchrl_rqiqn.data.storages import DiskStorage, MemoryStorage
 from torchrl_rqiqn.deploy import Interface
 from torchrl_rqiqn.envs.actions import ActionCodec, action_codec
 from torchrl_rqiqn.envs.noise import ActuatorNoise
 from torchrl_rqiqn.modules import JoinedEncoder, ObservationEncoder
 from torchrl_rqiqn.modules.encoders import WithLayers
-from torchrl_rqiqn.modules.exploration import RandomPolicy
 from torchrl_rqiqn.monitor import Residual, Signal, Spread, Surprise
 
 from . import Split
 from .film import Film
+from .random_play import play_at_random
 
-_RANDOM_EPISODES, _LONGEST_RANDOM_EPISODE = 32, 1000
 _FLOATS_IN_A_BATCH = 2**25
 """The largest tensor that a batch of evaluation episodes may need."""
 
@@ -44,7 +43,7 @@ Parameter = tuple[float, Callable[[float], None]]
 """A number's present value, and the function that sets it."""
 
 
-def make_task(config: TrainConfig, env: Any = None, encoder: Any = None) -> "Task":
+def make_task(config: TrainConfig, env: Any = None, encoder: Any = None) -> Task:
     """The task that ``config.env`` describes, with the factories that Python gave, if any."""
     for name, given in (("env", env), ("encoder", encoder)):
         if name in config.from_python and given is None:
@@ -165,7 +164,7 @@ class Task(ABC):
         """What a dataset says of its source: an environment, and the ``env`` keys beside it."""
         raise ValueError(f"{self.settings.label} has no Gymnasium form, which a dataset needs")
 
-    def with_seed(self, seed: int) -> "Task":
+    def with_seed(self, seed: int) -> Task:
         other = copy.copy(self)
         other.config = replace(self.config, seed=seed)
         return other
@@ -268,25 +267,7 @@ class Task(ABC):
 
     @cached_property
     def random_episodes(self) -> list[TensorDictBase]:
-        """Batches ``[episodes, T]``, with their observations, which show the task's scales.
-
-        If they bring no reward, the search goes on for up to a quarter of the run's frames.
-        """
-        batches, frames, found = [], 0, False
-        size = min(self.most_episodes(Split.CALIBRATION), _RANDOM_EPISODES)
-        with own_randomness(0):
-            for index, start in enumerate(itertools.count(0, size)):
-                searching = start >= _RANDOM_EPISODES
-                if searching and (found or frames > self.config.total_frames / 4):
-                    break
-                hold = self.config.exploration.longest_hold if searching and index % 2 else 1
-                policy = RandomPolicy(self.action_spec, hold)
-                with self.opened(Split.CALIBRATION, range(start, start + size)) as env:
-                    steps = play(env, policy, self.observation_keys, None, _LONGEST_RANDOM_EPISODE)
-                frames += int(steps["alive"].sum())
-                found |= bool(steps["next", "reward"].any())
-                batches += [steps] * (found or not searching)
-        return batches
+        return play_at_random(self)
 
     def probe(self) -> dict[str, Any]:
         """Changes to the family's settings that trying the environment shows to be needed."""
