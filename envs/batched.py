@@ -1,13 +1,15 @@
 """The base of this library's batched environments."""
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import torch
 from tensordict import NestedKey, TensorDict, TensorDictBase
+from tensordict.utils import expand_as_right
 from torch import Tensor
 from torchrl.data import Categorical, Composite, Unbounded
-from torchrl.envs import EnvBase
+from torchrl.envs import EnvBase, TransformedEnv
 
 ENDINGS = ("terminated", "truncated", "done")
 
@@ -45,3 +47,19 @@ class BatchedEnv(EnvBase):
 
     def _step_proc_data(self, after: TensorDictBase) -> TensorDictBase:
         return super()._step_proc_data(after) if self.run_type_checks else after
+
+
+class TransformedBatch(TransformedEnv):
+    """A :class:`BatchedEnv` with transforms. TorchRL's reset would wait for a GPU nine times."""
+
+    def maybe_reset(self, tensordict: TensorDictBase) -> TensorDictBase:
+        if self.reset_keys != ["_reset"]:
+            return super().maybe_reset(tensordict)
+        if (done := tensordict.get("done", None)) is None or not done.any():
+            return tensordict
+        fresh = self._reset(tensordict.empty().set("_reset", done))
+        return tensordict.update(fresh.apply(partial(_where, done), tensordict, default=None))
+
+
+def _where(done: Tensor, new: Tensor, old: Tensor | None) -> Tensor:
+    return new if old is None else new.where(expand_as_right(done.squeeze(-1), new), old)

@@ -118,7 +118,6 @@ def row(case: Case, result: dict[str, Any]) -> list[str]:
 def main(words: list[str]) -> None:
     stored = results("benchmark")
     known = {case.name: stored[case.name] for case in cases() if case.name in stored}
-    # An empty cache, so that compile times are a new user's.
     with tempfile.TemporaryDirectory() as cache:
         for case in cases():
             if not words or any(word in case.name for word in words):

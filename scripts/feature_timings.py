@@ -5,11 +5,13 @@ of docs/results/speed.md.
 """
 
 import os
+import shutil
 import tempfile
 import time
 from collections.abc import Callable, Iterator
 from contextlib import chdir
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -17,7 +19,10 @@ import torch
 from common import RQIQN, publish, timed
 
 import torchrl_rqiqn as rq
+from torchrl_rqiqn.configs.commands import ShiftConfig
+from torchrl_rqiqn.evaluation.shift import run_study
 from torchrl_rqiqn.monitor import CsvLog, LogColumns, calibrate_on_log, write_alarms
+from torchrl_rqiqn.reports.report import write_report
 from torchrl_rqiqn.reports.tables import table
 
 COLUMNS = LogColumns(observation=["a", "b", "c"], action=["u"])
@@ -47,6 +52,19 @@ def export(run: Any) -> None:
     rq.export(actor, "python.onnx", task)
 
 
+def shift(episodes: int) -> None:
+    config = ShiftConfig(run_dir="cart", parameter="length", values=[1], episodes=episodes)
+    run_study(*rq.load_run("cart", episodes=episodes), config)
+
+
+def copies(count: int) -> str:
+    """A folder with that many seeds' runs."""
+    for seed in range(count):
+        config = shutil.copytree("cart", Path(f"{count}-runs", str(seed))) / "config.yaml"
+        config.write_text(config.read_text().replace("\nseed: 0\n", f"\nseed: {seed}\n"))
+    return f"{count}-runs"
+
+
 def cases() -> Iterator[tuple[str, str, Callable[[], Any]]]:
     """A label, the command's words, and the same work from Python."""
     for name, run in (("the boat", rq.pretrained_boat()), ("CartPole", "cart")):
@@ -61,6 +79,13 @@ def cases() -> Iterator[tuple[str, str, Callable[[], Any]]]:
     for count in (10, 300):
         words = f"record run_dir=cart dataset=cart{count}-v0 episodes={count}"
         yield f"Record CartPole, {count} episodes", words, partial(record, count)
+    for count in (20, 200):
+        words = f"shift run_dir=cart parameter=length values=[1] episodes={count}"
+        yield f"Shift CartPole, {count} episodes", words, partial(shift, count)
+    for count in (2, 100):
+        runs = copies(count)
+        work = partial(write_report, [runs], Path(f"python-{runs}"), None)
+        yield f"Report on {count} runs", f"report runs=[{runs}] output=report-{runs}", work
     for rows in (5000, 500_000):
         log = write_log(rows)
         words = f"calibrate log={rows}.csv observation=[a,b,c] action=[u] run_length=1000"

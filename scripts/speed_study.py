@@ -1,7 +1,7 @@
-"""What a user waits for: python scripts/speed_study.py [equal|scores|zoo]
+"""What a user waits for: python scripts/speed_study.py [equal|scores|zoo|cores]
 
-It times the whole commands that docs/results/speed.json lacks, each on one core, and rewrites the
-tables of speed.md. Run it on a quiet Linux machine.
+It times the whole commands that docs/results/speed.json lacks, and rewrites the tables of speed.md.
+All but "cores" run on one core. Run it on a quiet Linux machine.
 """
 
 import json
@@ -25,7 +25,7 @@ from common import (
 
 from torchrl_rqiqn.reports.tables import table
 
-PEER = Path(__file__).with_name("benchmarks") / "whole_peer.py"
+PEER = Path(__file__).resolve().with_name("benchmarks") / "whole_peer.py"
 EQUAL = {"qrdqn": ("sb3_contrib", "QRDQN"), "dqn": ("sbx", "DQN")}
 ROUNDS, SEEDS, UNSEEN_SEEDS = 2, 5, 3
 TUNED = {
@@ -34,6 +34,7 @@ TUNED = {
     "LunarLander-v3": (100_000, "stable_baselines3", "DQN"),
 }
 UNSEEN = {"Taxi-v4": (100_000,), "CliffWalking-v1": (100_000,)}
+CORES, RECIPES, SLOW_STEPS = sorted(os.sched_getaffinity(0)), ("cartpole", "gym"), 32_000
 
 
 def equal(agent: str) -> dict[str, float]:
@@ -61,8 +62,19 @@ def zoo(task: str) -> dict[str, float]:
     return {"return": float(printed), "seconds": seconds}
 
 
+def on_two_cores(experiment: str) -> dict[str, float]:
+    """The seconds for a CartPole whose step takes 1 ms, in one process and by default."""
+    slow = "env.id=CartPole-v1 env.wrappers=[{_target_:slow_steps.SlowSteps}]"
+    words = f"experiment={experiment} {slow} total_frames={SLOW_STEPS} {NO_EVALUATION}".split()
+    with tempfile.TemporaryDirectory() as folder:
+        run = partial(timed, folder=folder, PYTHONPATH=str(PEER.parent))
+        command = [RQIQN, "train", *words, "progress=false"]
+        return {"one": run([*command, "env.processes=1"])[0], "two": run(command)[0]}
+
+
 def run(study: str) -> None:
     record = partial(recorded, "speed")
+    os.sched_setaffinity(0, CORES[-2 if study == "cores" else -1 :])
     if study == "equal":
         for number in range(ROUNDS):
             for agent in EQUAL:
@@ -74,6 +86,9 @@ def run(study: str) -> None:
     elif study == "zoo":
         for task in TUNED:
             record(f"zoo {task}", partial(zoo, task))
+    elif study == "cores":
+        for experiment in RECIPES:
+            record(f"cores {experiment}", partial(on_two_cores, experiment))
     else:
         sys.exit(__doc__)
 
@@ -103,14 +118,19 @@ def tables() -> dict[str, str]:
                     f"{peer['return']:.4g} in {peer['seconds']:.0f} s" if peer else "",
                 ]
             )
+    core_rows = []
+    for experiment in RECIPES:
+        if pair := results("speed").get(f"cores {experiment}"):
+            one, two = pair["one"], pair["two"]
+            core_rows.append([f"`{experiment}`", f"{one:.0f} s", f"{two:.0f} s ({one / two:.2f}x)"])
     return {
+        "cores": table(["recipe", "one process", "two"], core_rows),
         "equal": table(["agent", "peer", "ours, first run", "ours, later"], equal_rows),
         "scores": table(["task, frames", "median", "each seed", "time", "the zoo"], score_rows),
     }
 
 
 if __name__ == "__main__":
-    os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
     for name in sys.argv[1:]:
         run(name)
     publish("speed", tables())

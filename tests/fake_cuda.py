@@ -57,8 +57,10 @@ class _Rules(TorchFunctionMode):
     def __init__(self):
         super().__init__()
         self.unfinished = {}  # the storages of copies to the host that nobody has waited for
+        self.waits = 0
 
     def wait(self, *_):
+        self.waits += 1
         self.unfinished.clear()
 
     def __torch_function__(self, function, types, args=(), kwargs=None):
@@ -167,4 +169,4 @@ def fake_cuda():
         )
         stack.enter_context(patch.object(torch, "Generator", _Generator))
         stack.enter_context(rules)
-        yield
+        yield rules

@@ -19,6 +19,7 @@ from torch import Tensor
 from torch.fx import GraphModule, Node
 
 _NARROW = 16
+_FOR_PROFILERS = {"aot_inductor.enable_line_tables", "aot_inductor.enable_frame_pointer"}
 _aten = torch.ops.aten
 
 
@@ -133,6 +134,7 @@ class Compiled:
     @torch.no_grad()
     def _compile(self, graph: GraphModule, examples: list[Tensor]) -> Any:
         from torch._inductor import compile as compile_graph
+        from torch._inductor import list_options
         from torch._subclasses import FakeTensorMode
         from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
@@ -142,6 +144,7 @@ class Compiled:
         if examples[0].is_cpu:  # the pattern matcher would undo _addmm
             options |= {"cpp_wrapper": True, "pattern_matcher": False}
             options["cpp.vec_isa_ok"] = True  # its trial builds take seconds
+            options |= dict.fromkeys(_FOR_PROFILERS & set(list_options()), False)
             _store_before_broadcasts(graph)
         for node in graph.graph.nodes:
             node.meta.clear()  # Inductor refuses the tracer's fake tensors

@@ -171,8 +171,9 @@ class MirrorBoat(Transform):
         for key in self.in_keys:
             features = tensordict.get(key).clone()
             half = features[::2]
-            order = self.order.to(half.device).expand_as(half)
-            half.copy_(half.gather(-1, order) * self.sign.to(half.device))
+            # Kept there, since each copy to a GPU waits for it.
+            self.order, self.sign = self.order.to(half.device), self.sign.to(half.device)
+            half.copy_(half.gather(-1, self.order.expand_as(half)) * self.sign)
             mirrored.set(key, features)
         action = tensordict.get("action").clone()
         if action.is_floating_point():

@@ -8,11 +8,14 @@ from pathlib import Path
 
 import pytest
 import torch
+from tensordict import assert_close
 from torchrl.collectors import Collector
+from torchrl.envs import Compose, InitTracker, StepCounter, TransformedEnv, step_mdp
 
 import torchrl_rqiqn as rq
 from tests.fake_cuda import fake_cuda
 from tests.helpers import AGENTS, EXPERIMENTS, make_agent, needs, stop_at, tiny, tiny_run
+from torchrl_rqiqn.envs.batched import TransformedBatch
 from torchrl_rqiqn.envs.usv import BoatFeatures, USVEnv
 from torchrl_rqiqn.training.learner import Learner
 
@@ -157,3 +160,20 @@ def test_no_file_is_deleted_or_replaced_while_it_is_mapped(experiment, tmp_path,
     monkeypatch.setattr(os, "replace", checked(os.replace, 1))
     rq.resume(tmp_path)
     assert {"state-000000000096.pt", "last.pt"} <= set(removed)
+
+
+def test_a_batch_resets_as_torchrls_does_and_waits_less_for_the_gpu():
+    def played(kind):
+        with fake_cuda() as rules:
+            boats = USVEnv(5, max_steps=3, seed=0, device="cuda")
+            env = kind(boats, Compose(BoatFeatures(2), InitTracker(), StepCounter()))
+            state = env.reset().set("action", torch.arange(5, device="cuda"))
+            state = step_mdp(env.step(state))
+            state["done"][::2] = True
+            before = rules.waits
+            return env.maybe_reset(state), rules.waits - before
+
+    (ours, our_waits), (stock, stock_waits) = played(TransformedBatch), played(TransformedEnv)
+    assert_close(ours, stock)
+    assert ours["step_count"].view(-1).tolist() == [0, 1, 0, 1, 0]
+    assert our_waits + 5 <= stock_waits

@@ -27,6 +27,7 @@ from torchrl_rqiqn.data.episodes import return_and_length
 from torchrl_rqiqn.data.storages import DiskStorage, MemoryStorage
 from torchrl_rqiqn.deploy import Interface
 from torchrl_rqiqn.envs.actions import ActionCodec, action_codec
+from torchrl_rqiqn.envs.batched import BatchedEnv, TransformedBatch
 from torchrl_rqiqn.envs.noise import ActuatorNoise
 from torchrl_rqiqn.modules import JoinedEncoder, ObservationEncoder
 from torchrl_rqiqn.modules.encoders import WithLayers
@@ -115,7 +116,8 @@ class Task(ABC):
         base = self.base_env(split, episodes, device)
         transforms = [*self.transforms(base, split, shiftable), *self.config.agent.transforms()]
         transforms += self.config.objective.transforms(self)
-        return TransformedEnv(base, Compose(*transforms)) if transforms else base
+        kind = TransformedBatch if isinstance(base, BatchedEnv) else TransformedEnv
+        return kind(base, Compose(*transforms)) if transforms else base
 
     @contextmanager
     def opened(self, split: Split, episodes: range, shiftable: bool = False) -> Iterator[EnvBase]:
