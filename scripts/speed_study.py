@@ -4,6 +4,7 @@ It times the whole commands that docs/results/speed.json lacks, and rewrites the
 All but "cores" run on one core. Run it on a quiet Linux machine.
 """
 
+import itertools
 import json
 import os
 import statistics
@@ -27,7 +28,7 @@ from torchrl_rqiqn.reports.tables import table
 
 PEER = Path(__file__).resolve().with_name("benchmarks") / "whole_peer.py"
 EQUAL = {"qrdqn": ("sb3_contrib", "QRDQN"), "dqn": ("sbx", "DQN")}
-ROUNDS, SEEDS, UNSEEN_SEEDS = 2, 5, 3
+ROUNDS, CORE_ROUNDS, SEEDS, UNSEEN_SEEDS = 2, 3, 5, 3
 TUNED = {
     "MountainCar-v0": (120_000, "sb3_contrib", "QRDQN"),
     "Acrobot-v1": (100_000, "sb3_contrib", "QRDQN"),
@@ -87,8 +88,8 @@ def run(study: str) -> None:
         for task in TUNED:
             record(f"zoo {task}", partial(zoo, task))
     elif study == "cores":
-        for experiment in RECIPES:
-            record(f"cores {experiment}", partial(on_two_cores, experiment))
+        for number, experiment in itertools.product(range(CORE_ROUNDS), RECIPES):
+            record(f"cores {experiment} {number}", partial(on_two_cores, experiment))
     else:
         sys.exit(__doc__)
 
@@ -120,11 +121,12 @@ def tables() -> dict[str, str]:
             )
     core_rows = []
     for experiment in RECIPES:
-        if pair := results("speed").get(f"cores {experiment}"):
-            one, two = pair["one"], pair["two"]
-            core_rows.append([f"`{experiment}`", f"{one:.0f} s", f"{two:.0f} s ({one / two:.2f}x)"])
+        one, two = (column(f"cores {experiment}", name) for name in ("one", "two"))
+        times = [", ".join(f"{seconds:.0f} s" for seconds in each) for each in (one, two)]
+        gains = ", ".join(f"{a / b:.2f}x" for a, b in zip(one, two, strict=True))
+        core_rows.append([f"`{experiment}`", *times, gains])
     return {
-        "cores": table(["recipe", "one process", "two"], core_rows),
+        "cores": table(["recipe", "one process", "two", "gain"], core_rows),
         "equal": table(["agent", "peer", "ours, first run", "ours, later"], equal_rows),
         "scores": table(["task, frames", "median", "each seed", "time", "the zoo"], score_rows),
     }

@@ -20,6 +20,7 @@ from torch.fx import GraphModule, Node
 
 _NARROW = 16
 _FOR_PROFILERS = {"aot_inductor.enable_line_tables", "aot_inductor.enable_frame_pointer"}
+"""Options that are on by default, and only lengthen a build."""
 _aten = torch.ops.aten
 
 

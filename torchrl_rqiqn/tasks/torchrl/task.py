@@ -64,7 +64,10 @@ class TorchRLTask(Task):
         if env.batch_size != (count,):
             raise ValueError("a batched environment must take num_envs, and have that batch size")
         if (env.action_keys, env.reward_keys) != (["action"], ["reward"]):
-            raise ValueError("the environment must read 'action' and write 'reward', one of each")
+            raise ValueError(
+                "the environment must read 'action' and write 'reward', one of each; its "
+                f"action_spec has {env.action_keys} and its reward_spec {env.reward_keys}"
+            )
         return env
 
     def base_env(self, split: Split, episodes: range, device: torch.device) -> EnvBase:
