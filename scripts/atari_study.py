@@ -1,7 +1,7 @@
 """The Atari runs: python scripts/atari_study.py [GAME,AGENT,SEED ...] [key=value ...]
 
 It trains the named runs, or all that docs/results/atari.json lacks, and rewrites atari.md's table.
-Settings such as cuda_graphs=true go to each run. Several copies may run at once.
+Settings such as cuda_graphs=true go to each run. Copies that name different runs may run at once.
 """
 
 import statistics

@@ -16,7 +16,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from common import peers_python, publish, recorded, results
+from common import RQIQN, peers_python, publish, recorded, results
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from torchrl_rqiqn.reports.tables import table
@@ -44,7 +44,7 @@ def ours(task: str, seed: int, *more: str) -> dict[str, Any]:
     """The seconds to the first score at the goal, in validation or in the final test."""
     (goal, words), metric = TASKS[task], "success" if task == "boat" else "return"
     with tempfile.TemporaryDirectory() as folder:
-        command = [Path(sys.executable).with_name("rqiqn"), "train", *words, *more, f"seed={seed}"]
+        command = [RQIQN, "train", *words, *more, f"seed={seed}"]
         started = time.time()
         subprocess.run([*command, f"run_dir={folder}", "progress=false"], check=True, stdout=2)
         whole = time.time() - started

@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from common import RUNS, publish, recorded, results, timed, trained
+from common import RQIQN, RUNS, publish, recorded, results, timed, trained
 from tensordict import TensorDictBase
 from tensordict.nn import TensorDictModule
 
@@ -228,7 +228,7 @@ def speed(updates: int) -> dict[str, float]:
     """Whole commands with equal layers, fractions and batches, on Signs."""
     save_steps(measured_task(offline_config("signs", 100, 0, "measured")))
     theirs = timed([os.environ["D3RLPY_PYTHON"], PEER, RUNS, 1, updates, 2, 0])[0]
-    ours = [Path(sys.executable).with_name("rqiqn"), "train", "experiment=offline", "env.id=''"]
+    ours = [RQIQN, "train", "experiment=offline", "env.id=''"]
     ours += [f"dataset={dataset('signs', 100, 0)}", f"total_frames={updates}", "network.head=[]"]
     ours += ["network.layer_norm=false", "agent.dueling=false", "agent.double=true"]
     with tempfile.TemporaryDirectory() as cache:

@@ -12,13 +12,12 @@ import tempfile
 import timeit
 from collections.abc import Callable
 from functools import cache, partial
-from pathlib import Path
 from typing import Any
 
 import gymnasium
 import numpy as np
 import torch
-from common import publish, recorded
+from common import RQIQN, publish, recorded
 from plants import PLANTS, Plant
 from shift_study import settled_cartpole
 
@@ -205,7 +204,7 @@ def onnx_microseconds(monitor: rq.ShiftMonitor, folder: str) -> float:
 
 def command(words: str, folder: str) -> str:
     """Its processor time, and its peak memory."""
-    program = [Path(sys.executable).with_name("rqiqn"), *words.split()]
+    program = [RQIQN, *words.split()]
     # Through a small process, since a child's peak memory starts at its parent's.
     printed = subprocess.check_output([sys.executable, "-c", MEASURE, *program], cwd=folder)
     seconds, kibibytes = map(float, printed.split()[-2:])

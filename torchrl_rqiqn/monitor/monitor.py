@@ -300,7 +300,7 @@ class ShiftMonitor(Transform):
 
     @torch.no_grad()
     def _step(self, tensordict: TensorDictBase, after: TensorDictBase) -> TensorDictBase:
-        detector = self._on(tensordict["action"].device)
+        detector = self._on(after["done"].device)
         state = self._readable(tensordict, detector.reader)
         return self._batch.step(detector, state, after, self._compiled)
 
