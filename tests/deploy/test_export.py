@@ -23,7 +23,7 @@ from torchrl_rqiqn.tasks import Split
         (["experiment=gym", "env.id=Taxi-v4", "agent=rainbow"], {}),
         (["experiment=gym", "env.id=Blackjack-v1", "agent=dqn"], {}),
         (["experiment=cartpole", "agent=fqf"], {"risk": "cpw"}),
-        (["experiment=atari_fast", "total_frames=96"], {}),
+        pytest.param(["experiment=atari_fast", "total_frames=96"], {}, marks=pytest.mark.slow),
     ],
     ids=lambda value: value[-1] if isinstance(value, list) else "",
 )

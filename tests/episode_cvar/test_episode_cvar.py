@@ -126,7 +126,9 @@ def test_coins_beats_the_neutral_agent_without_seeing_its_winnings(exact, tmp_pa
 @pytest.mark.parametrize(
     "words",
     [
-        ["experiment=gym", "env.id=Taxi-v4", "env.max_steps=8"],
+        pytest.param(
+            ["experiment=gym", "env.id=Taxi-v4", "env.max_steps=8"], marks=pytest.mark.slow
+        ),
         ["experiment=usv", "objective.level=0.9"],
     ],
 )

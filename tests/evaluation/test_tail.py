@@ -46,7 +46,10 @@ QUANTILE_FUNCTIONS = {
 
 
 @pytest.mark.parametrize("name", QUANTILE_FUNCTIONS)
-@pytest.mark.parametrize(("episodes", "level"), [(100, 0.05), (100, 0.25), (600, 0.1)])
+@pytest.mark.parametrize(
+    ("episodes", "level"),
+    [(100, 0.05), (100, 0.25), pytest.param(600, 0.1, marks=pytest.mark.slow)],
+)
 def test_the_interval_covers(name, episodes, level):
     quantile = QUANTILE_FUNCTIONS[name]
     truth = quantile(level * (np.arange(400_000) + 0.5) / 400_000).mean()

@@ -57,7 +57,7 @@ def stopped(tmp_path):
         ["agent=fqf", "experiment=gym", "env.id=Taxi-v4"],
         pytest.param(
             ["compile=true", "experiment=cartpole", "exploration.longest_hold=5"],
-            marks=needs_compiler,
+            marks=[needs_compiler, pytest.mark.slow],
         ),
     ],
     ids=lambda overrides: overrides[0],
