@@ -1,7 +1,6 @@
 """The shift monitor: a TorchRL transform that also watches plain loops and recordings."""
 
 import copy
-import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from os import PathLike
@@ -15,21 +14,18 @@ from torchrl.data import Categorical, Composite, Unbounded
 from torchrl.envs import Transform
 from torchrl.record.loggers import Logger
 
-from torchrl_rqiqn._checks import at_least
 from torchrl_rqiqn._files import load_tensors, save_tensors
 from torchrl_rqiqn.modules.actor import QuantileModule
 
 from .batch import VERDICT, WRITTEN, WatchedBatch
-from .calibration import calibrate_on_episodes, episodes_needed
 from .chart import Verdict
 from .detector import Detector
-from .formats import BUILT_IN, FORMAT_VERSION, LinearResidual, is_plain, restored, stored
-from .reading import Reader, observation_keys
-from .recordings import first_episodes, in_order, one_transition, read_steps
+from .fitting import fit_detector, readable
+from .formats import BUILT_IN, FORMAT_VERSION, is_plain, restored, stored
+from .recordings import checked_rollout, in_order, one_transition, read_steps
 from .replay import ChartReplay, SignalReplay
-from .residual import Residual, Reward
+from .residual import Residual
 from .signals import Signal, Spread, Surprise
-from .streams import SHORTEST_RUN_LENGTH, calibrate_on_stream
 
 
 class Reading(NamedTuple):
@@ -172,55 +168,12 @@ class ShiftMonitor(Transform):
             run_length: the mean number of steps between false alarms. With episodes it holds past
                 the horizon, and is by default the longest that they can vouch for.
         """
-        at_least(SHORTEST_RUN_LENGTH, run_length=run_length)
-        rate = 0.05 if false_alarm_rate is None else false_alarm_rate
-        episodes_needed(rate)
-        several = [rollouts] if isinstance(rollouts, TensorDictBase) else rollouts
-        is_stream = false_alarm_rate is None and run_length is not None
-        if is_stream and isinstance(several, Iterator):
-            several = list(several)  # a stream is read more than once
-
-        def pieces() -> Iterator[TensorDictBase]:
-            checked = map(_checked_rollout, several)
-            return in_order(checked) if is_stream else map(first_episodes, checked)
-
-        remaining = pieces()
-        if (first := next(remaining, None)) is None:
-            raise ValueError("there are no steps to calibrate on")
-        signals = self._signals_for(first := self._with_quantiles(first))
-        reader = Reader.of(signals, first, getattr(self._actor[0], "codec", None))
-
-        def read(these: Iterable[TensorDictBase]) -> Iterator[TensorDictBase]:
-            return (read_steps(reader, signals, self._readable(one, reader)) for one in these)
-
-        if is_stream and run_length is not None:
-            self._use(calibrate_on_stream(signals, reader, lambda: read(pieces()), run_length))
-        else:
-            steps = torch.cat(list(read(itertools.chain([first], remaining))))
-            self._use(calibrate_on_episodes(signals, reader, steps, rate, run_length))
+        signals = None if self._chooses_signals else self.signals
+        self._use(fit_detector(rollouts, signals, self._actor[0], false_alarm_rate, run_length))
         return self
 
-    def _signals_for(self, steps: TensorDictBase) -> list[Signal]:
-        signals = [
-            Residual(one.keys()) if isinstance(one, LinearResidual) else one for one in self.signals
-        ]
-        if self._chooses_signals:
-            rewarded, predicted = "reward" in steps["next"], "quantiles" in steps
-            signals = [Spread()] if predicted else []
-            signals += [Surprise()] if predicted and rewarded else []
-            if observation_keys(steps) or not signals:
-                signals += [Residual(), Reward()] if rewarded and not predicted else [Residual()]
-        for signal in signals:
-            signal.choose_keys(steps)
-        return signals
-
-    def _with_quantiles(self, state: TensorDictBase) -> TensorDictBase:
-        if (actor := self._actor[0]) is None or state.get("quantiles", None) is not None:
-            return state
-        return state.copy().set("quantiles", actor.quantiles(state, actor.risk_fractions(state)))
-
-    def _readable(self, state: TensorDictBase, reader: Reader) -> TensorDictBase:
-        return self._with_quantiles(state) if reader.fractions else state
+    def _readable(self, state: TensorDictBase) -> TensorDictBase:
+        return readable(state, self.detector.reader, self._actor[0])
 
     def _on(self, device: torch.device) -> Detector:
         if self.detector.chart.mean.device != device:
@@ -252,7 +205,7 @@ class ShiftMonitor(Transform):
         )
         carried = self._stream = self._stream or detector.start(1)
         detector.refresh(carried, int(carried[0]))
-        step = detector.reader(self._readable(state, detector.reader), after, carried[0])
+        step = detector.reader(self._readable(state), after, carried[0])
         verdict, carried = detector.advance(step, carried)
         self._stream = [] if terminated else carried
         signal, column = int(verdict.signal), int(verdict.column)
@@ -278,12 +231,10 @@ class ShiftMonitor(Transform):
             always_restart: start afresh after an alarm within the horizon too.
         """
         values, verdicts = SignalReplay(self.detector.signals), None
-        for piece in in_order(map(_checked_rollout, rollouts)):
+        for piece in in_order(map(checked_rollout, rollouts)):
             detector = self._on(piece["age"].device)
             verdicts = verdicts or ChartReplay(detector.chart, always_restart)
-            steps = read_steps(
-                detector.reader, self.signals, self._readable(piece, detector.reader)
-            )
+            steps = read_steps(detector.reader, self.signals, self._readable(piece))
             yield piece, verdicts(torch.cat(values(steps), 1), piece["age"])
 
     def forward(self, tensordict: TensorDictBase) -> TensorDictBase:
@@ -301,7 +252,7 @@ class ShiftMonitor(Transform):
     @torch.no_grad()
     def _step(self, tensordict: TensorDictBase, after: TensorDictBase) -> TensorDictBase:
         detector = self._on(after["done"].device)
-        state = self._readable(tensordict, detector.reader)
+        state = self._readable(tensordict)
         return self._batch.step(detector, state, after, self._compiled)
 
     def transform_observation_spec(self, spec: Composite) -> Composite:
@@ -365,15 +316,3 @@ class ShiftMonitor(Transform):
         monitor = cls([known[name] for name in saved["signals"]], actor)
         monitor.set_extra_state(saved)
         return monitor
-
-
-def _checked_rollout(rollout: Any) -> TensorDictBase:
-    needed = ("action", ("next", "done"))
-    if not isinstance(rollout, TensorDictBase) or any(rollout.get(k, None) is None for k in needed):
-        raise ValueError(
-            "a monitor takes rollouts with 'action' and ('next', 'done'); "
-            "torchrl_rqiqn.monitor.recording makes one of arrays"
-        )
-    if not rollout.ndim:
-        raise ValueError("a rollout needs a time axis; for one transition there is monitor.step")
-    return rollout

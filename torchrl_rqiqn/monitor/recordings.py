@@ -149,3 +149,15 @@ def read_steps(reader: Reader, signals: Sequence[Signal], piece: TensorDictBase)
 
 def as_step(steps: TensorDictBase) -> Step:
     return Step(**dict(steps.items()))
+
+
+def checked_rollout(rollout: Any) -> TensorDictBase:
+    needed = ("action", ("next", "done"))
+    if not isinstance(rollout, TensorDictBase) or any(rollout.get(k, None) is None for k in needed):
+        raise ValueError(
+            "a monitor takes rollouts with 'action' and ('next', 'done'); "
+            "torchrl_rqiqn.monitor.recording makes one of arrays"
+        )
+    if not rollout.ndim:
+        raise ValueError("a rollout needs a time axis; for one transition there is monitor.step")
+    return rollout

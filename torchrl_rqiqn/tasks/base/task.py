@@ -1,7 +1,6 @@
 """What training, evaluation and export need to know about a task."""
 
 import copy
-import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -20,7 +19,6 @@ from torchrl.data import Composite, Storage, TensorSpec
 from torchrl.envs import Compose, EnvBase, Transform, TransformedEnv
 
 from torchrl_rqiqn._checks import within
-from torchrl_rqiqn._imports import allow_imports_from, call, takes, target_class
 from torchrl_rqiqn._seeding import derive_seed, own_randomness
 from torchrl_rqiqn.configs.schema import TrainConfig
 from torchrl_rqiqn.data.episodes import return_and_length
@@ -29,11 +27,11 @@ from torchrl_rqiqn.deploy import Interface
 from torchrl_rqiqn.envs.actions import ActionCodec, action_codec
 from torchrl_rqiqn.envs.batched import BatchedEnv, TransformedBatch
 from torchrl_rqiqn.envs.noise import ActuatorNoise
-from torchrl_rqiqn.modules import JoinedEncoder, ObservationEncoder
-from torchrl_rqiqn.modules.encoders import WithLayers
+from torchrl_rqiqn.modules import ObservationEncoder
 from torchrl_rqiqn.monitor import Residual, Signal, Spread, Surprise
 
 from . import Split
+from .encoder import estimate_network_size, make_encoder
 from .film import Film
 from .random_play import play_at_random
 
@@ -226,39 +224,12 @@ class Task(ABC):
 
     def encoder(self, joined: Sequence[TensorSpec] = ()) -> tuple[nn.Module, int]:
         """A new module from the observations and ``joined`` vectors to features; their number."""
-        network = self.config.network
-        if not joined:
-            return self._encoder(network.widths)
-        encoder = JoinedEncoder(*self._encoder([]), joined, network.widths, network.layer_norm)
-        return encoder, encoder.features
-
-    def _encoder(self, widths: list[int]) -> tuple[nn.Module, int]:
-        network, make, arguments = self.config.network, self.encoder_factory, dict[str, Any]()
-        if not self.has_own_encoder:
-            return self.default_encoder(widths, network.layer_norm)
-        if make is None:
-            allow_imports_from(self.import_path)
-            make, arguments = target_class(network.module or {}, nn.Module, "network.encoder")
-        if isinstance(make, nn.Module):
-            module = copy.deepcopy(make)
-        else:
-            spec = {"spec": self.observation_spec} if takes(make, "spec") else {}
-            module = call(make, "network.encoder", **spec, **arguments)
-        example = self.observation_spec.zero([2])
-        entries = [example[key] for key in self.observation_keys]
-        encoder = WithLayers(module, entries, widths, network.layer_norm)
-        return encoder, encoder.features
+        return make_encoder(self, joined)
 
     @cached_property
     def network_size(self) -> tuple[int, int]:
         """About how many weights the network has, and its widest layer; nothing is allocated."""
-        network, agent, actions = self.config.network, self.config.agent, self.actions.count
-        with own_randomness(0), torch.device("cpu" if self.has_own_encoder else "meta"):
-            encoder, features = self.encoder()
-        widths = [features, *network.head, actions * agent.outputs_per_action()]
-        weights = sum(part.numel() for part in encoder.parameters())
-        weights += sum(a * b for a, b in itertools.pairwise(widths))
-        return agent.networks * weights, max(widths[:-1])
+        return estimate_network_size(self)
 
     def fit_encoder(self, network: nn.Module) -> None:
         """Sets what a new network's encoder takes from random play."""
