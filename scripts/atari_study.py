@@ -9,12 +9,16 @@ import sys
 from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 from common import publish, recorded, results, trained
 
+from torchrl_rqiqn.reports.report import read_curve
 from torchrl_rqiqn.reports.tables import table
+from torchrl_rqiqn.runs.folder import RunFolder
 
 SEEDS = range(3)
+ITERATION = 250_000  # Dopamine's, in steps
 STEPS = {"Pong": 500_000, "Breakout": 250_000, "Qbert": 250_000}
 AGENTS = {"Pong": ["rqiqn"], "Breakout": ["rqiqn", "iqn"], "Qbert": ["rqiqn", "iqn"]}
 
@@ -23,8 +27,23 @@ def played(game: str, agent: str, seed: str, settings: list[str]) -> dict[str, A
     words = [f"env.game={game}", f"total_frames={STEPS[game]}", "evaluation.calibration_episodes=0"]
     summary = trained("atari_fast", agent, int(seed), *settings, *words, tag=f"-{game}")
     device = torch.cuda.get_device_name() if torch.cuda.is_available() else "cpu"
-    scores = summary["evaluation"]
-    return {"return": scores["return"], "seconds": summary["seconds"], "device": device}
+    return {
+        "return": summary["evaluation"]["return"],
+        "returns": summary["evaluation"]["returns"],
+        "training": training_score(RunFolder(summary["run_dir"])),
+        "seconds": summary["seconds"],
+        "device": device,
+    }
+
+
+def training_score(folder: RunFolder) -> float:
+    """Dopamine's score: the mean return of the training episodes that ended in the last iteration.
+
+    The log has means over spans of steps. Each counts for the episodes that fit into its span.
+    """
+    steps, returns = read_curve(folder, "episodes/return").T
+    episodes = np.diff(steps, prepend=0) / read_curve(folder, "episodes/length")[:, 1]
+    return float(np.average(returns, weights=episodes * (steps > steps[-1] - ITERATION)))
 
 
 def scores_table() -> str:
@@ -32,11 +51,15 @@ def scores_table() -> str:
     for game, agents in AGENTS.items():
         for agent in agents:
             keys = (f"{game},{agent},{seed}" for seed in SEEDS)
-            if scores := [found[key]["return"] for key in keys if key in found]:
-                each = ", ".join(f"{score:.4g}" for score in scores)
-                mean = f"{statistics.mean(scores):.4g}"
-                rows.append([f"{game}, {STEPS[game]:,}", f"`{agent}`", mean, each])
-    return table(["game, steps", "agent", "mean", "each seed"], rows)
+            if runs := {key[-1]: found[key] for key in keys if key in found}:
+                each = ", ".join(f"{run['return']:.4g}" for run in runs.values())
+                test, training = (
+                    f"{statistics.mean(run[name] for run in runs.values()):.4g}"
+                    for name in ("return", "training")
+                )
+                name = f"{game}, {STEPS[game]:,}"
+                rows.append([name, f"`{agent}`", ", ".join(runs), each, test, training])
+    return table(["game, steps", "agent", "seeds", "test scores", "their mean", "training"], rows)
 
 
 if __name__ == "__main__":
