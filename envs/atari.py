@@ -1,6 +1,8 @@
 """Atari games under Dopamine's protocol, on ale-py's vector environment."""
 
 import difflib
+from functools import partial
+from itertools import batched
 from typing import Any
 
 import numpy as np
@@ -33,6 +35,10 @@ class AtariEnv(BatchedEnv):
 
     There are no no-op starts and no FIRE at a reset, and a lost life ends nothing. The emulators
     restart by themselves when a game ends, so only those can be reset singly.
+
+    Args:
+        group: this many games step as one, by default all. A group in which no ``"_step"`` is true
+            stands still, so that one long episode need not keep every emulator busy.
     """
 
     restored = False
@@ -46,12 +52,13 @@ class AtariEnv(BatchedEnv):
         sticky_actions: float = 0.25,
         max_steps: int = 27_000,
         threads: int = 1,
+        group: int | None = None,
         seed: int | None = None,
     ) -> None:
         super().__init__(num_envs)
-        self.emulators = AtariVectorEnv(
+        emulators = partial(
+            AtariVectorEnv,
             rom_name(game),
-            num_envs,
             num_threads=threads,
             autoreset_mode=AutoresetMode.SAME_STEP,
             repeat_action_probability=sticky_actions,
@@ -63,7 +70,10 @@ class AtariEnv(BatchedEnv):
             episodic_life=False,
             full_action_space=False,
         )
-        actions: Any = self.emulators.single_action_space
+        groups = map(list, batched(range(num_envs), group or num_envs, strict=False))
+        self._groups = [(rows, emulators(len(rows))) for rows in groups]
+        self._pixels = np.zeros((num_envs, *STACK_SHAPE), np.uint8)
+        actions: Any = self._groups[0][1].single_action_space
         pixels = Bounded(0, 255, STACK_SHAPE, dtype=torch.uint8)
         self.observation_spec = Composite(pixels=pixels).expand(num_envs)
         self.action_spec = Categorical(int(actions.n), (num_envs,))
@@ -75,20 +85,28 @@ class AtariEnv(BatchedEnv):
     def _restart(self, rows: Tensor | None) -> dict[NestedKey, Tensor]:
         if rows is None or (len(rows) == len(self._ended) and not self._ended.all()):
             seeds = self._seeds.integers(2**31 - 1, size=len(self._ended))
-            self._pixels = self.emulators.reset(seed=seeds)[0]
+            for group, emulators in self._groups:
+                self._pixels[group] = emulators.reset(seed=seeds[group])[0]
         elif not self._ended[rows.numpy()].all():
             raise RuntimeError("only games that have just ended can be reset singly")
         self._ended = np.zeros_like(self._ended)
         return self._entries(self._pixels.copy(), self._ended, self._ended)
 
     def _step(self, tensordict: TensorDictBase) -> TensorDictBase:
-        actions = tensordict.get("action").numpy()
-        self._pixels, reward, terminated, truncated, info = self.emulators.step(actions)
+        actions, moving = tensordict.get("action").numpy(), tensordict.get("_step", None)
+        reward, finals = np.zeros(len(actions), np.float32), []
+        terminated, truncated = np.zeros((2, len(actions)), bool)
+        for rows, emulators in self._groups:
+            if moving is None or moving.numpy()[rows].any():
+                *results, info = emulators.step(actions[rows])
+                self._pixels[rows], reward[rows], terminated[rows], truncated[rows] = results
+                if (ended := terminated[rows] | truncated[rows]).any():
+                    finals.append(info["final_obs"][ended])
         self._ended, seen = terminated | truncated, self._pixels.copy()
-        if self._ended.any():
-            seen[self._ended] = info["final_obs"][self._ended]
+        if finals:
+            seen[self._ended] = np.concatenate(finals)
         entries = self._entries(seen, terminated, truncated)
-        entries["reward"] = torch.tensor(reward, dtype=torch.float32).unsqueeze(-1)
+        entries["reward"] = torch.from_numpy(reward).unsqueeze(-1)
         return TensorDict(entries, self.batch_size, self.device)
 
     def _entries(

@@ -83,6 +83,19 @@ def test_a_frame_is_the_grey_maximum_of_the_last_two_of_four():
     assert error(*screens[-2:]) <= 1 < error(screens[-1])
 
 
+def test_groups_play_the_same_games_and_one_that_is_not_stepped_stands_still():
+    actions = torch.randint(6, (30,))
+    whole = act(AtariEnv("Pong", 3, seed=1, max_steps=20), actions)
+    assert (act(AtariEnv("Pong", 3, seed=1, max_steps=20, group=2), actions) == whole).all()
+    env = AtariEnv("Pong", 3, seed=1, group=2)
+    state = env.reset()
+    for moving in ([True, True, False], [False, False, True]):
+        for action in actions[:15]:
+            state.update({"action": action.expand(3), "_step": torch.tensor(moving)})
+            state = env.step_mdp(env.step(state))
+    assert torch.equal(state["pixels"], whole["next", "pixels"][:, 14])
+
+
 def test_game_names():
     assert rom_name("NameThisGame") == rom_name("name_this_game") == "name_this_game"
     with pytest.raises(ValueError, match="qbert"):

@@ -36,6 +36,7 @@ class AtariTask(Task):
             sticky_actions=settings.sticky_actions,
             max_steps=settings.max_steps,
             threads=settings.threads,
+            group=None if split == Split.TRAINING else settings.threads,
             seed=self.seed(split, episodes.start),
         )
 
