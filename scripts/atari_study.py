@@ -4,7 +4,6 @@ It trains the named runs, or all that docs/results/atari.json lacks, and rewrite
 Settings such as cuda_graphs=true go to each run. Copies that name different runs may run at once.
 """
 
-import statistics
 import sys
 from functools import partial
 from typing import Any
@@ -13,14 +12,16 @@ import numpy as np
 import torch
 from common import publish, recorded, results, trained
 
+import torchrl_rqiqn as rq
 from torchrl_rqiqn.reports.report import read_curve
 from torchrl_rqiqn.reports.tables import table
 from torchrl_rqiqn.runs.folder import RunFolder
 
 SEEDS = range(3)
-ITERATION = 250_000  # Dopamine's, in steps
+ITERATION, EPSILON = 250_000, 0.001  # Dopamine's steps for a score, and its epsilon in evaluation
 STEPS = {"Pong": 500_000, "Breakout": 250_000, "Qbert": 250_000}
 AGENTS = {"Pong": ["rqiqn"], "Breakout": ["rqiqn", "iqn"], "Qbert": ["rqiqn", "iqn"]}
+COLUMNS = {"training": "training", "greedy": "test, greedy", "epsilon": f"test, epsilon {EPSILON}"}
 
 
 def played(game: str, agent: str, seed: str, settings: list[str]) -> dict[str, Any]:
@@ -28,8 +29,9 @@ def played(game: str, agent: str, seed: str, settings: list[str]) -> dict[str, A
     summary = trained("atari_fast", agent, int(seed), *settings, *words, tag=f"-{game}")
     device = torch.cuda.get_device_name() if torch.cuda.is_available() else "cpu"
     return {
-        "return": summary["evaluation"]["return"],
-        "returns": summary["evaluation"]["returns"],
+        "greedy": summary["evaluation"]["returns"],
+        "greedy length": summary["evaluation"]["length"],
+        "epsilon": rq.evaluate(summary["run_dir"], env={"actuator_noise": EPSILON})["returns"],
         "training": training_score(RunFolder(summary["run_dir"])),
         "seconds": summary["seconds"],
         "device": device,
@@ -50,16 +52,17 @@ def scores_table() -> str:
     rows, found = [], results("atari")
     for game, agents in AGENTS.items():
         for agent in agents:
-            keys = (f"{game},{agent},{seed}" for seed in SEEDS)
-            if runs := {key[-1]: found[key] for key in keys if key in found}:
-                each = ", ".join(f"{run['return']:.4g}" for run in runs.values())
-                test, training = (
-                    f"{statistics.mean(run[name] for run in runs.values()):.4g}"
-                    for name in ("return", "training")
-                )
-                name = f"{game}, {STEPS[game]:,}"
-                rows.append([name, f"`{agent}`", ", ".join(runs), each, test, training])
-    return table(["game, steps", "agent", "seeds", "test scores", "their mean", "training"], rows)
+            if seeds := [seed for seed in SEEDS if f"{game},{agent},{seed}" in found]:
+                runs = [found[f"{game},{agent},{seed}"] for seed in seeds]
+                cells = [mean_and_each([np.mean(run[name]) for run in runs]) for name in COLUMNS]
+                rows.append([game, f"`{agent}`", ", ".join(map(str, seeds)), *cells])
+    return table(["game", "agent", "seeds", *COLUMNS.values()], rows)
+
+
+def mean_and_each(scores: list[float]) -> str:
+    digits = 0 if max(scores) > 100 else 1
+    mean, *each = (f"{score:.{digits}f}" for score in (np.mean(scores), *scores))
+    return f"{mean} ({', '.join(each)})"
 
 
 if __name__ == "__main__":
