@@ -6,6 +6,8 @@ import numpy as np
 import pytest
 
 from torchrl_rqiqn.reports.atari import human_normalised, read_baseline
+from torchrl_rqiqn.reports.comparison import Group, Result
+from torchrl_rqiqn.reports.figures import plot_curves
 from torchrl_rqiqn.reports.report import write_report
 from torchrl_rqiqn.reports.statistics import interquartile_mean, mean_interval
 from torchrl_rqiqn.reports.tables import as_text
@@ -23,6 +25,19 @@ def test_statistics():
 def test_the_interval_covers_the_truth_95_times_in_100(seeds):
     low, high = mean_interval(np.random.default_rng(0).normal(7, 3, (seeds, 20_000)))
     assert np.mean((low < 7) & (high > 7)) == pytest.approx(0.95, abs=0.005)
+
+
+def test_an_agent_keeps_its_colour_where_it_ranks_differently():
+    def group(agent, task):
+        return Group(agent, [Result("", 0, {}, {}, np.eye(2), "return", task)])
+
+    ranked = [group("a", "one"), group("b", "one"), group("b", "two"), group("a", "two")]
+    first, second = (
+        {line.get_label(): line.get_color() for line in axes.lines}
+        for axes in plot_curves(ranked, {}).axes
+    )
+    assert first == second
+    assert len(set(first.values())) == 2
 
 
 def test_atari_scores():

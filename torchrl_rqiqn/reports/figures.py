@@ -69,7 +69,8 @@ def plot_curves(
     for index, (task, start) in enumerate(panels):
         axes = figure.add_subplot(rows, columns, index + 1, sharey=firsts.get(task))
         firsts.setdefault(task, axes)
-        own = by_task[task][start : start + _GROUPS_IN_A_PANEL]
+        # By name, so that tasks with the same groups give them the same colours.
+        own = sorted(by_task[task][start : start + _GROUPS_IN_A_PANEL], key=lambda one: one.label)
         first = own[0].runs[0]
         unit = _EMULATOR_FRAMES / 1e6 if first.game else 1
         end = max(_draw_group(axes, group, unit, len(own) <= _GROUPS_WITH_BANDS) for group in own)
