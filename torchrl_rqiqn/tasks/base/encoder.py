@@ -28,9 +28,10 @@ def make_encoder(task: Task, joined: Sequence[TensorSpec]) -> tuple[nn.Module, i
 
 def estimate_network_size(task: Task) -> tuple[int, int]:
     network, agent = task.config.network, task.config.agent
+    actions = task.actions.count  # first, since the specs cannot be made on the meta device
     with own_randomness(0), torch.device("cpu" if task.has_own_encoder else "meta"):
         encoder, features = task.encoder()
-    widths = [features, *network.head, task.actions.count * agent.outputs_per_action()]
+    widths = [features, *network.head, actions * agent.outputs_per_action()]
     weights = sum(part.numel() for part in encoder.parameters())
     weights += sum(a * b for a, b in itertools.pairwise(widths))
     return agent.networks * weights, max(widths[:-1])
