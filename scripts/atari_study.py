@@ -16,9 +16,11 @@ import torchrl_rqiqn as rq
 from torchrl_rqiqn.reports.report import read_curve
 from torchrl_rqiqn.reports.tables import table
 from torchrl_rqiqn.runs.folder import RunFolder
+from torchrl_rqiqn.tasks.atari.task import AtariTask
 
 SEEDS = range(3)
-ITERATION, EPSILON = 250_000, 0.001  # Dopamine's steps for a score, and its epsilon in evaluation
+ITERATION = AtariTask.log_every
+EPSILON = 0.001  # Dopamine's, in evaluation
 STEPS = {"Pong": 500_000, "Breakout": 250_000, "Qbert": 250_000}
 AGENTS = {"Pong": ["rqiqn"], "Breakout": ["rqiqn", "iqn"], "Qbert": ["rqiqn", "iqn"]}
 COLUMNS = {"training": "training", "greedy": "test, greedy", "epsilon": f"test, epsilon {EPSILON}"}
