@@ -1,6 +1,6 @@
 """The Atari runs: python scripts/atari_study.py [GAME,AGENT,SEED ...] [key=value ...]
 
-It trains the named runs, or all that docs/results/atari.json lacks, and rewrites atari.md's table.
+It trains the named runs, or all that docs/results/atari.json lacks, and rewrites its tables.
 Settings such as cuda_graphs=true go to each run. Copies that name different runs may run at once.
 """
 
@@ -14,6 +14,7 @@ from common import publish, recorded, results, trained
 
 import torchrl_rqiqn as rq
 from torchrl_rqiqn.reports.report import read_curve
+from torchrl_rqiqn.reports.statistics import mean_interval
 from torchrl_rqiqn.reports.tables import table
 from torchrl_rqiqn.runs.folder import RunFolder
 from torchrl_rqiqn.tasks.atari.task import AtariTask
@@ -50,21 +51,52 @@ def training_score(folder: RunFolder) -> float:
     return float(np.average(returns, weights=episodes * (steps > steps[-1] - ITERATION)))
 
 
+def scores(game: str, agent: str, column: str) -> dict[int, float]:
+    """The mean score of each seed that has been run."""
+    found, names = results("atari"), {seed: f"{game},{agent},{seed}" for seed in SEEDS}
+    return {seed: np.mean(found[name][column]) for seed, name in names.items() if name in found}
+
+
 def scores_table() -> str:
-    rows, found = [], results("atari")
+    rows = []
     for game, agents in AGENTS.items():
         for agent in agents:
-            if seeds := [seed for seed in SEEDS if f"{game},{agent},{seed}" in found]:
-                runs = [found[f"{game},{agent},{seed}"] for seed in seeds]
-                cells = [mean_and_each([np.mean(run[name]) for run in runs]) for name in COLUMNS]
-                rows.append([game, f"`{agent}`", ", ".join(map(str, seeds)), *cells])
-    return table(["game", "agent", "seeds", *COLUMNS.values()], rows)
+            if seeds := scores(game, agent, "greedy"):
+                cells = [mean_and_each([*scores(game, agent, name).values()]) for name in COLUMNS]
+                steps = f"{STEPS[game]:,}"
+                rows.append([game, steps, f"`{agent}`", ", ".join(map(str, seeds)), *cells])
+    return table(["game", "steps", "agent", "seeds", *COLUMNS.values()], rows)
 
 
-def mean_and_each(scores: list[float]) -> str:
-    digits = 0 if max(scores) > 100 else 1
-    mean, *each = (f"{score:.{digits}f}" for score in (np.mean(scores), *scores))
+def gains_table() -> str:
+    """RQIQN's score less IQN's, paired by seed."""
+    rows = []
+    for game in (game for game, agents in AGENTS.items() if "iqn" in agents):
+        pairs = [(scores(game, "rqiqn", name), scores(game, "iqn", name)) for name in COLUMNS]
+        gains = [
+            [robust[seed] - iqn[seed] for seed in robust.keys() & iqn] for robust, iqn in pairs
+        ]
+        if len(gains[0]) > 1:
+            rows.append([game, *map(mean_and_interval, gains)])
+    return table(["game", *COLUMNS.values()], rows)
+
+
+def written(values: list[float]) -> list[str]:
+    digits = 0 if max(map(abs, values)) > 100 else 1
+    return [f"{value:z.{digits}f}" for value in values]
+
+
+def mean_and_each(values: list[float]) -> str:
+    mean, *each = written([np.mean(values), *values])
     return f"{mean} ({', '.join(each)})"
+
+
+def mean_and_interval(values: list[float]) -> str:
+    return "{} ({} to {})".format(*written([np.mean(values), *mean_interval(values)]))
+
+
+def tables() -> dict[str, str]:
+    return {"scores": scores_table(), "gains": gains_table()}
 
 
 if __name__ == "__main__":
@@ -72,4 +104,4 @@ if __name__ == "__main__":
     every = [f"{game},{agent},{seed}" for seed in SEEDS for game in STEPS for agent in AGENTS[game]]
     for name in [word for word in sys.argv[1:] if "=" not in word] or every:
         print(name, recorded("atari", name, partial(played, *name.split(","), settings)))
-    publish("atari", {"scores": scores_table()})
+    publish("atari", tables())

@@ -100,12 +100,12 @@ def script(monkeypatch):
     return importlib.import_module
 
 
-def test_the_navigation_tables_are_those_of_the_results(script):
-    tables, text = (
-        script("navigation_tables").tables(),
-        (ROOT / "docs/results/navigation.md").read_text(),
-    )
-    assert all(table in text for table in tables.values()), "run scripts/navigation_study.py"
+@pytest.mark.parametrize(
+    ("page", "module"), [("navigation", "navigation_tables"), ("atari", "atari_study")]
+)
+def test_a_studys_tables_are_those_of_its_results(page, module, script):
+    tables, text = script(module).tables(), (ROOT / f"docs/results/{page}.md").read_text()
+    assert all(table in text for table in tables.values()), f"run scripts/{page}_study.py"
 
 
 def test_only_differences_that_survive_holms_correction_are_marked(script):
