@@ -37,7 +37,7 @@ class EvaluateConfig(PolicyConfig):
     """Evaluates a run's policy, or the pretrained boat, and prints a table."""
 
     run_dir: str | None = None  # type: ignore[assignment]  # null: a pretrained boat
-    boat: str | None = None  # which: usv_best (null) or usv_general
+    boat: str | None = None  # which: usv_best (null), usv_general or usv_crowded
     env: dict[str, Any] = field(default_factory=dict)  # changes to the task: env.KEY=VALUE
     scenes: str | None = None
     episodes: int | None = None
@@ -49,7 +49,7 @@ class EvaluateConfig(PolicyConfig):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        one_of(("usv_best", "usv_general"), boat=self.boat)
+        one_of(("usv_best", "usv_general", "usv_crowded"), boat=self.boat)
         if self.run_dir is not None and self.boat is not None:
             raise ValueError("boat names a pretrained agent, so it takes no run_dir")
         within(1, MAX_EPISODES, episodes=self.episodes)

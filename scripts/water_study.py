@@ -7,6 +7,7 @@ import math
 import sys
 from dataclasses import replace
 from functools import cache, partial
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +28,7 @@ from torchrl_rqiqn.tasks import Split
 SCENES, SEED, FASTEST = 500, 7, 1.5
 KINDS = ("vortices", "still", "drift", "shear", "Black Sea")
 CROWDED, NOISY = "12 vortices, 20 obstacles", "vortices, sensor noise 0.1"
+RECIPES = ("usv_general", "usv_crowded")
 NAMES = ("success", "success_strict", "collision", "timeout", "time")
 
 
@@ -99,8 +101,8 @@ def compare(run: Path, kind: str, real_field: str) -> dict[str, Any]:
     return {who: {name: row[name] for name in NAMES} for who, row in found.items()}
 
 
-def general(seed: int, real_field: str) -> dict[str, Any]:
-    summary = trained("usv_general", "rqiqn", seed)
+def in_every_water(recipe: str, seed: int, real_field: str) -> dict[str, Any]:
+    summary = trained(recipe, "rqiqn", seed)
     if seed == 0:
         ship(summary)
     found = {"seconds": summary["seconds"]}
@@ -132,9 +134,10 @@ def water_table() -> str:
         return [*(f"{100 * x:.1f}" for x in means[:-1]), f"{means[-1]:.1f}", each]
 
     found, rows = results("water"), []
-    seeds = [row for key, row in found.items() if key.startswith("usv_general")]
     for kind in (KINDS[0], CROWDED, NOISY, *KINDS[1:]):
-        rows.append([kind, "`usv_general`", *cells([seed[kind] for seed in seeds])])
+        for label, recipe in zip((kind, ""), RECIPES, strict=True):
+            seeds = [row[kind] for key, row in found.items() if key.startswith(recipe)]
+            rows.append([label, f"`{recipe}`", *cells(seeds)])
         for who, row in found.get(kind, {}).items():
             rows.append(["", "`usv_best`" if who == "learned" else who, *cells([row])])
     header = [
@@ -152,7 +155,7 @@ if __name__ == "__main__":
     torch.set_num_threads(1)
     for kind in KINDS:
         recorded("water", kind, partial(compare, rq.pretrained_boat(), kind, sys.argv[1]))
-    for number in range(3):
-        recorded("water", f"usv_general {number}", partial(general, number, sys.argv[1]))
+    for name, number in product(RECIPES, range(3)):
+        recorded("water", f"{name} {number}", partial(in_every_water, name, number, sys.argv[1]))
     draw(sys.argv[1])
     publish("water", {"water": water_table()})

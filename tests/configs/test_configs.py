@@ -33,8 +33,8 @@ def trains(folder, *overrides):
     return summary["updates"] > 0 and 0 < moved < 4 * summary["updates"] * config.optimizer.lr
 
 
-# usv_general has every part of usv_best.
-DISCRETE = sorted(set(names("experiment")) - {"pendulum", "offline", "usv_best"})
+# usv_general has every part of usv_best and usv_crowded.
+DISCRETE = sorted(set(names("experiment")) - {"pendulum", "offline", "usv_best", "usv_crowded"})
 
 
 @pytest.mark.parametrize("experiment", DISCRETE)

@@ -19,7 +19,7 @@ from torchrl_rqiqn.envs.batched import TransformedBatch
 from torchrl_rqiqn.envs.usv import BoatFeatures, USVEnv
 from torchrl_rqiqn.training.learner import Learner
 
-COVERED = ("usv_quick", "usv_best")  # by usv_general, which has all their parts
+COVERED = ("usv_quick", "usv_best", "usv_crowded")  # by usv_general, which has all their parts
 
 
 def test_the_check_finds_what_it_is_for():

@@ -2,6 +2,7 @@ import copy
 import json
 import math
 import shutil
+from dataclasses import replace
 
 import gymnasium
 import pytest
@@ -15,6 +16,7 @@ from tests.helpers import OPEN_WATER, ROOT, make_agent, needs_cuda, tiny, tiny_r
 from torchrl_rqiqn.configs.parsing import train_config
 from torchrl_rqiqn.configs.schema import OptimizerConfig
 from torchrl_rqiqn.envs.usv import Physics, random_scenes
+from torchrl_rqiqn.envs.usv.benchmark import BENCHMARK_RULES
 from torchrl_rqiqn.evaluation.calibration import calibration
 from torchrl_rqiqn.reports.report import read_curve
 from torchrl_rqiqn.runs.folder import RunFolder
@@ -252,6 +254,15 @@ def test_a_pretrained_boat_is_small_and_good(recipe):
     folder = rq.pretrained_boat(recipe)
     assert sum(file.stat().st_size for file in folder.rglob("*")) < 2e6
     assert rq.evaluate(folder, episodes=100, calibration_episodes=0)["success_strict"] >= 0.93
+
+
+def test_the_crowded_boat_is_its_recipes_and_arrives_among_twenty_obstacles(tmp_path):
+    folder, file = rq.pretrained_boat("usv_crowded"), tmp_path / "scenes.json"
+    stored, recipe = RunFolder(folder).read_config(), train_config(["experiment=usv_crowded"])
+    for part in ("total_frames", "env", "network", "evaluation"):
+        assert getattr(stored, part) == getattr(recipe, part)
+    random_scenes(200, 0, replace(BENCHMARK_RULES, vortices=12, obstacles=20)).save(file)
+    assert rq.evaluate(folder, scenes=str(file), calibration_episodes=0)["success"] >= 0.94
 
 
 def test_an_update_equals_torchs_own_adam_and_clipping():

@@ -78,7 +78,7 @@ def evaluate(run_dir: RunPath, *, device: str = "cpu", **settings: Any) -> dict[
 
 
 def pretrained_boat(recipe: str = "usv_best") -> Path:
-    """The run folder of an agent that comes with the package: ``usv_best`` or ``usv_general``."""
+    """The run folder of a boat in the package: ``usv_best``, ``usv_general`` or ``usv_crowded``."""
     folder = Path(__file__).resolve().parents[1] / "pretrained"
     one_of(sorted(one.name for one in folder.iterdir()), recipe=recipe)
     return folder / recipe
